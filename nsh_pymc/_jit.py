@@ -1,0 +1,19 @@
+"""The one way in which this package compiles a function."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_KERNELS = sorted((Path(__file__).parent / "_kernels").glob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _KERNELS)).hexdigest()[:8]
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile on first use, cache on disk and release the GIL."""
+    # Numba checks only a function's own file before it trusts its cache. The name is part of the cache key, so
+    # this stops a loop from keeping an outdated copy of a kernel that it calls.
+    function.__qualname__ += f"_{_DIGEST}"
+    return numba.njit(function, cache=True, nogil=True, error_model="numpy")

@@ -1,0 +1,55 @@
+"""PyMC samplers, filters and diagnostics tuned for a budget of n draws."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nsh_pymc import neural, theory
+    from nsh_pymc._diagnostics.checks import SamplingWarning
+    from nsh_pymc._diagnostics.estimate import estimate
+    from nsh_pymc._diagnostics.plots import plot_cost, plot_weights
+    from nsh_pymc._diagnostics.summary import summary
+    from nsh_pymc._drivers.compiled import compile, sample
+    from nsh_pymc._drivers.filter import Filter
+    from nsh_pymc._drivers.step import Langevin, LinearGaussian
+
+__all__ = [
+    "Filter",
+    "Langevin",
+    "LinearGaussian",
+    "SamplingWarning",
+    "compile",
+    "estimate",
+    "neural",
+    "plot_cost",
+    "plot_weights",
+    "sample",
+    "summary",
+    "theory",
+]
+
+# Names load on first use, so that `nsh_pymc.theory` imports without PyMC or Numba.
+_HOMES = {
+    "Filter": "_drivers.filter",
+    "Langevin": "_drivers.step",
+    "LinearGaussian": "_drivers.step",
+    "SamplingWarning": "_diagnostics.checks",
+    "compile": "_drivers.compiled",
+    "estimate": "_diagnostics.estimate",
+    "plot_cost": "_diagnostics.plots",
+    "plot_weights": "_diagnostics.plots",
+    "sample": "_drivers.compiled",
+    "summary": "_diagnostics.summary",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"nsh_pymc.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"nsh_pymc.{name}")
+    raise AttributeError(f"module 'nsh_pymc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

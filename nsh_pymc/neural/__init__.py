@@ -1,0 +1,1 @@
+"""Neural populations, circuits that sample, and analyses of decisions."""

@@ -17,3 +17,19 @@ def jit(function: Callable[..., Any]) -> Any:
     # this stops a loop from keeping an outdated copy of a kernel that it calls.
     function.__qualname__ += f"_{_DIGEST}"
     return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Like `jit`, for a function that only compiled code calls and that allocates no array.
+
+    Without reference counts, passing a tuple of arrays is free. Sums may be reordered, so that they vectorise;
+    NaN and infinity keep their meaning.
+    """
+    return numba.njit(
+        function,
+        error_model="numpy",
+        fastmath={"reassoc", "contract"},
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )

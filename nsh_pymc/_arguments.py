@@ -1,0 +1,16 @@
+"""Checks of users' arguments."""
+
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}.")
+    return int(value)
+
+
+def one_of(name: str, value: Any, options: Collection[Any]) -> None:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, but is {value!r}.")

@@ -1,0 +1,1 @@
+"""Measurements that read results only."""

@@ -1,0 +1,1 @@
+"""The step methods, the compiled chains and the filter. None imports another."""

@@ -3,40 +3,17 @@
 The poster states no parameters. These were fitted to its two tables.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from nsh_pymc.neural._population import Population
 
 PRIOR_SD = 6.0
 THRESHOLDS = (0.25, 0.10, 0.05)
 """The tables' limits on the excess error: a mean's squared error over the posterior variance."""
 
 FITTED = "The poster states no model parameters: those used here were fitted to its tables."
-
-
-class Population(NamedTuple):
-    """Tuning curves ``gain * NormalPdf(x; centre, width)``, each field (neuron,): visual, then auditory."""
-
-    centres: Any
-    widths: Any
-    gains: Any
-
-    def rates(self, x: Any) -> Any:
-        """Expected counts, (..., neuron), for a NumPy or PyTensor `x` of shape (...)."""
-        z = (x[..., None] - self.centres) / self.widths
-        return self.gains / (np.sqrt(2 * np.pi) * self.widths) * np.exp(-(z**2) / 2)
-
-    def log_likelihood(self, x: Any, counts: Any) -> Any:
-        """The Poisson log likelihood, less its constant."""
-        z = (x[..., None] - self.centres) / self.widths
-        return (counts * (np.log(self.gains / self.widths) - z**2 / 2) - self.rates(x)).sum(axis=-1)
-
-    def population_code(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The likelihood's precision and precision times mean, which are both linear in `counts`.
-
-        The likelihood is this Gaussian wherever the rates sum to a constant, which is far from the edges.
-        """
-        return counts @ self.widths**-2.0, counts @ (self.centres / self.widths**2)
 
 
 def population(gains: tuple[float, float] = (25.0, 24.0)) -> Population:

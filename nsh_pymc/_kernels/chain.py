@@ -77,7 +77,7 @@ def run(
             break
         outcome = transition(target, fit, move, chain, rng)
         if not expand.code:
-            copy(chain.current.x, values[t])
+            copy(chain.current.x[: values.shape[1]], values[t])
         elif t and not outcome.moved:
             copy(values[t - 1], values[t])
         else:
@@ -88,3 +88,10 @@ def run(
         record.n_evals[t] = chain.n_evals[0] - counted
         counted = chain.n_evals[0]
         chain.n_draws[0] = t + 1
+
+
+@jit
+def translate(expand: Function, x: np.ndarray, out: np.ndarray) -> None:
+    """Apply `expand` to each row."""
+    for row in range(len(x)):
+        call(expand, x[row], out[row])

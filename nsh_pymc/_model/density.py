@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from nsh_pymc._kernels.target import Function, Target
 from nsh_pymc._model.native import Native
@@ -47,6 +49,10 @@ class Density:
         self._ends = np.cumsum([point[v.name].size for v in self.variables])
         self.size = int(self._ends[len(self.moving) - 1])
         self.width = int(self._ends[-1])
+        graphs = [*model.named_vars.values(), *model.rvs_to_values.values(), *model.dim_lengths.values()]
+        self._shared = [v for v in ancestors(graphs) if isinstance(v, TensorSharedVariable)]
+        self._data: list[Any] = []
+        self._version = 0
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code does not survive pickling; another process reloads it from PyTensor's cache."""
@@ -116,6 +122,14 @@ class Density:
         full = self._with_gradient.bind() if self.has_gradient else (Function(), None)
         value = self._value_only.bind() if value_only or not self.has_gradient else full
         return Target(full[0], value[0]), (full, value)
+
+    def data_version(self) -> int:
+        """A number that changes whenever `pm.set_data` has replaced any data or coordinates."""
+        data = [v.get_value(borrow=True, return_internal_type=True) for v in self._shared]
+        data += self.model.coords.values()
+        if any(now is not before for now, before in zip_longest(data, self._data)):
+            self._data, self._version = data, self._version + 1
+        return self._version
 
     def is_outdated(self) -> bool:
         """Whether new data have changed the shape of a free variable."""

@@ -1,0 +1,120 @@
+"""From settings and a finished warm-up to frozen parameters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nsh_pymc._kernels.state import Fit, Move
+from nsh_pymc._tuning import closed_form, search
+from nsh_pymc._tuning import fit as fits
+from nsh_pymc._tuning.pilot import Pilot
+from nsh_pymc._tuning.settings import Settings
+from nsh_pymc._tuning.warmup import Warmup
+
+
+class Tuning(NamedTuple):
+    """A frozen sampler and its forecasts, averaged over the transformed coordinates; NaN where none was made.
+
+    `variance_ratio` is the chain's variance over the target's. `misfit` is the target's distance from a Gaussian.
+    """
+
+    fit: Fit
+    move: Move
+    n: int
+    predicted_cost: float = np.nan
+    predicted_bias: float = np.nan
+    variance_ratio: float = np.nan
+    misfit: float = np.nan
+    modes: int = 0
+
+    def stats(self) -> dict[str, Any]:
+        """The constant entries of `sample_stats`."""
+        names = ("step_size", "leapfrog_steps") if self.move.langevin else ("coupling", "noise")
+        own = ("n", "predicted_cost", "predicted_bias", "variance_ratio", "misfit", "modes")
+        return {name: getattr(self.move, name) for name in ("exact", *names)} | {
+            k: getattr(self, k) for k in own
+        }
+
+    def stationary_start(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`x` itself, unless the chain ignores the density: a draw from that chain's own law is then known."""
+        move, d = self.move, len(self.fit.mean)
+        if move.exact or move.langevin:
+            return x
+        z = move.noise / np.sqrt(1 - move.coupling**2) * rng.standard_normal(d)
+        return np.append(fits.colour(self.fit, z), x[d:])
+
+
+def untuned(settings: Settings, n: int, d: int) -> Tuning:
+    """The papers' own chain."""
+    move = Move(
+        settings.needs_langevin, bool(settings.exact), leapfrog_steps=int(settings.leapfrog_steps or 1)
+    )
+    given = {name: getattr(settings, name) for name in ("coupling", "noise", "step_size")}
+    move = move._replace(**{name: float(value) for name, value in given.items() if value is not None})
+    return Tuning(fits.diagonal(np.zeros(d), np.ones(d)), move, n)
+
+
+def _unadjusted_langevin(pilot: Pilot, settings: Settings, n: int) -> tuple[Move, bool]:
+    """The move, and whether it is the closed-form optimum. Longer trajectories are taken only when asked for."""
+    move = untuned(settings, n, 0).move
+    if settings.step_size is not None:
+        return move, False
+    if settings.precondition is None:
+        move = move._replace(step_size=search.adapted_step(pilot, Move(True, step_size=np.inf), 0.0))
+    else:
+        # On the fit, this is the thesis's chain: the drift sets its coupling and the compensation its variance.
+        coupling, noise = closed_form.unadjusted(Settings(order=settings.order), n, np.zeros(1), np.ones(1))
+        step = 2 * np.sin(min(np.arccos(coupling) / move.leapfrog_steps, 2.5) / 2)
+        variance = max(noise**2 / (1 - coupling**2), 1e-6)
+        move = move._replace(
+            step_size=float(step), compensation=float(variance + (1 - variance) * 4 / step**2)
+        )
+        if pilot.misfit < search.GAUSSIAN:
+            return move, True
+        move = move._replace(step_size=min(move.step_size, pilot.warmup.step))
+
+    def cost(move: Move) -> float:
+        return float(pilot.forecast(move).cost(n).mean())
+
+    while cost(move) == np.inf and move.step_size > 1e-12:
+        move = move._replace(step_size=move.step_size / 2)
+    return search.descend(move, cost, search.scale_step), False
+
+
+def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
+    fixed = untuned(settings, n, warmup.d)
+    if settings.precondition is None:
+        fit = fixed.fit
+    elif settings.precondition == "auto":
+        fit = warmup.fit
+    else:
+        fit = warmup.refit(warmup.pilot, warmup.fit, settings.precondition)
+    pilot = Pilot(warmup, fit, settings.order)
+
+    offset, width = np.zeros(1), np.ones(1)
+    if settings.exact:
+        move, closed = fixed.move if settings.is_papers_chain else search.best(pilot, settings, n), False
+    elif settings.needs_langevin:
+        move, closed = _unadjusted_langevin(pilot, settings, n)
+        rotation = 1 - move.step_size**2 / 4
+        if closed:
+            coupling = np.cos(2 * move.leapfrog_steps * np.arccos(np.sqrt(rotation)))
+            variance = (1 - move.compensation * (1 - rotation)) / rotation
+    else:
+        # This chain never looks at the density again, so its fit must carry the target's moments.
+        if settings.precondition is not None:
+            fit = fit._replace(mean=pilot.mean, scale=fit.scale * pilot.sd / fits.marginal_sd(fit))
+        offset, width = (fit.mean - pilot.mean) / pilot.sd, fits.marginal_sd(fit) / pilot.sd
+        coupling, noise = closed_form.unadjusted(settings, n, offset, width)
+        move, closed = Move(False, False, coupling, noise), True
+        variance = (noise * width) ** 2 / (1 - coupling**2)
+
+    if closed:
+        bias, spread = closed_form.cost_terms(coupling, offset, variance, n, settings.order)
+        cost = bias + spread
+    else:
+        forecast = pilot.forecast(move)
+        cost, bias = forecast.cost(n), forecast.squared_bias.sum(0)
+        variance = 1.0 if move.exact else forecast.variance[0]
+    misfit = fits.misfit(warmup.fit, warmup.pilot.x[:, : warmup.d], warmup.pilot.logp)
+    return Tuning(fit, move, n, *(float(np.mean(v)) for v in (cost, bias, variance)), misfit, warmup.modes)

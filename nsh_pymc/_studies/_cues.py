@@ -6,10 +6,12 @@ The poster states no parameters. These were fitted to its two tables.
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from nsh_pymc.neural._population import Population
 
 PRIOR_SD = 6.0
+GRID = np.linspace(-6 * PRIOR_SD, 6 * PRIOR_SD, 361)
 THRESHOLDS = (0.25, 0.10, 0.05)
 """The tables' limits on the excess error: a mean's squared error over the posterior variance."""
 
@@ -31,13 +33,22 @@ def static_model(neurons: Population) -> Any:
     return model
 
 
-def posterior_moments(neurons: Population, counts: np.ndarray) -> tuple[float, float]:
-    """The static model's posterior mean and variance for one trial, by quadrature."""
-    x = np.linspace(-6 * PRIOR_SD, 6 * PRIOR_SD, 361)
-    log_density = neurons.log_likelihood(x, counts) - (x / PRIOR_SD) ** 2 / 2
-    weights = np.exp(log_density - log_density.max())
-    mean = np.average(x, weights=weights)
-    return mean, np.average((x - mean) ** 2, weights=weights)
+def log_likelihoods(neurons: Population, counts: np.ndarray) -> np.ndarray:
+    """The log likelihood of `counts`, (..., neuron), at each point of `GRID`, less a constant."""
+    rates = neurons.rates(GRID)
+    return counts @ np.log(rates).T - rates.sum(axis=-1)
+
+
+def posterior(neurons: Population, counts: np.ndarray) -> np.ndarray:
+    """The static model's posterior probability of each point of `GRID`."""
+    return softmax(log_likelihoods(neurons, counts) - (GRID / PRIOR_SD) ** 2 / 2, axis=-1)
+
+
+def posterior_moments(neurons: Population, counts: np.ndarray) -> tuple[Any, Any]:
+    """The static model's posterior mean and variance for each trial, by quadrature."""
+    weights = posterior(neurons, counts)
+    mean = weights @ GRID
+    return mean, weights @ GRID**2 - mean**2
 
 
 def samples_needed(excess: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import optimize, sparse, special, stats
+from scipy import optimize, sparse, special
 
 from nsh_pymc._arguments import whole
 from nsh_pymc._results import STAMP
@@ -165,7 +165,7 @@ def choice_correlation(
     with np.errstate(all="ignore"):
         r = (np.nansum(x * y, 0) / np.sqrt(np.nansum(x**2, 0) * np.nansum(y**2, 0))).clip(-1, 1)
         r[freedom < 1] = np.nan
-        lower, upper = np.tanh(np.arctanh(r) + stats.norm.ppf(tails(level))[:, None] / np.sqrt(freedom))
+        lower, upper = np.tanh(np.arctanh(r) + special.ndtri(tails(level))[:, None] / np.sqrt(freedom))
     columns = {"correlation": r, "lower": lower, "upper": upper, "trials": seen.sum(axis=0)}
     return xr.Dataset(
         {name: ("time", column) for name, column in columns.items()},

@@ -104,13 +104,17 @@ class LinearCircuit:
         self, draws: int = 1000, *, chains: int = 4, start: ArrayLike | None = None, random_seed: Seed = None
     ) -> xr.DataTree:
         """Run from `start` or the stationary law. ``posterior["x"]`` is (chain, draw, neuron)."""
-        rng, size = np.random.default_rng(random_seed), len(self.offset)
+        return as_tree(x=(["neuron"], self._states(draws, chains, start, np.random.default_rng(random_seed))))
+
+    def _states(
+        self, draws: int, chains: int, start: ArrayLike | None, rng: np.random.Generator
+    ) -> np.ndarray:
         shape = (whole("chains", chains), whole("draws", draws) + 1, self.noise.shape[1])
         states = rng.standard_normal(shape) @ self.noise.T + self.offset
         if start is None:
             law = stationary_law(self.transition, self.offset, self.noise)
             states[:, 0] = rng.multivariate_normal(*law, size=chains, check_valid="ignore")  # type: ignore
         else:
-            states[:, 0] = as_vector("start", start, size)
+            states[:, 0] = as_vector("start", start, len(self.offset))
         linear_steps(np.array(self.transition, order="C"), states)
-        return as_tree(x=(["neuron"], states[:, 1:]))
+        return states[:, 1:]

@@ -78,8 +78,7 @@ def simulate_choices(
         coupling = 0.0
     elif coupling is None:
         coupling = optimal_coupling(noise, 1, n)
-    tree = LinearCircuit(coupling, noise).sample(n, chains=trials, random_seed=rng)
-    z = np.asarray(tree["posterior/x"])[..., 0]
+    z = LinearCircuit(coupling, noise)._states(n, trials, None, rng)[..., 0]
     activity = (shift * variance)[:, None] + np.sqrt(variance)[:, None] * z
     weights = chain_weights(coupling if readout == "optimal" else 0.0, n)
     variables = {

@@ -28,7 +28,7 @@ def as_table(name: str, trials: Trials, align: Align = "start") -> np.ndarray:
         named = set(getattr(trials, "dims", ())) == {"trial", "time"}
         table = np.ma.asarray(trials.transpose("trial", "time") if named else trials, float).filled(np.nan)
     else:
-        rows = [np.asarray(row, float) for row in trials]
+        rows = [np.ma.asarray(row, float).filled(np.nan) for row in trials]
         require(bool(rows) and all(row.ndim == 1 for row in rows), shape)
         table = np.full((len(rows), max(map(len, rows))), np.nan)
         for padded, row in zip(table, rows, strict=True):

@@ -60,9 +60,9 @@ def variability(
     Returns
     -------
     Dataset
-        ``variance``, ``lower``, ``upper`` and ``trials`` by decision time, with the ``mean``, whose changes can
-        move the variance too. ``slope``, ``slope_lower`` and ``slope_upper`` are the variance gained as the
-        time doubles; ``slope_pvalue`` tests for growth by shuffling the times.
+        ``variance``, ``lower``, ``upper`` and ``trials`` by decision time, with the ``mean``, whose changes
+        can move the variance too. ``slope``, ``slope_lower`` and ``slope_upper`` are the variance gained as
+        the time doubles; ``slope_pvalue`` tests for growth by shuffling the times.
     """
     table = as_table("activity", activity)
     length, bounds = lengths(table), tails(level)

@@ -1,0 +1,160 @@
+"""The filter's loop over time steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsh_pymc._jit import jit, kernel
+from nsh_pymc._kernels.chain import refresh, transition
+from nsh_pymc._kernels.filtering.decode import decode, factorise, fitted, spread
+from nsh_pymc._kernels.filtering.joint import Frame, Joint
+from nsh_pymc._kernels.filtering.learn import carry_scores, improve
+from nsh_pymc._kernels.filtering.linalg import add, cholesky, solve
+from nsh_pymc._kernels.filtering.peak import FOUND, UNBOUNDED, Peak, locate, widen
+from nsh_pymc._kernels.filtering.tracker import Memory, Plan, Tracker
+from nsh_pymc._kernels.state import Chain, Move, copy, dot
+
+_ACCEPTANCE = 0.7
+_STRANDED = 3.0  # A start whose log density is this far below the fit's is given up for the peak.
+
+
+class History(NamedTuple):
+    """The results, with time first."""
+
+    draws: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+    learned: np.ndarray
+    acceptance_rate: np.ndarray
+    step_size: np.ndarray
+    n_evals: np.ndarray
+
+
+def new_history(length: int, n: int, reported: int, learned: int) -> History:
+    shapes = (n, reported), (reported,), (reported,), (learned,), (), ()
+    return History(*(np.empty((length, *shape)) for shape in shapes), np.empty(length, np.int64))
+
+
+@kernel
+def _raw_frame(peak: Peak, frame: Frame, last: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> None:
+    """The poster's coordinates: a unit of z moves one free variable by one, and u by its regression on them."""
+    free, d = last.size, z.size
+    gram, factor, inverse = peak.curvature[:free], peak.factor[:free], frame.axes
+    for i in range(free):
+        for j in range(d):
+            gram[i, j] = fitted(peak, i, j) if j < free else 0.0
+    cholesky(gram, factor)
+    for i in range(free):
+        for j in range(d):
+            gram[i, j] = peak.slopes[j, i]
+    solve(factor, gram)
+    for i in range(free - 1, -1, -1):  # With the solve above, `gram` becomes the slopes' pseudo-inverse.
+        for k in range(i + 1, free):
+            add(-factor[k, i], gram[k], gram[i])
+        for j in range(d):
+            gram[i, j] /= factor[i, i]
+    for i in range(d):
+        z[i] = last[i] - peak.row[i] if i < free and np.isfinite(last[i]) else 0.0
+        for j in range(d):
+            inverse[i, j] = 0.0
+    for j in range(d):
+        noise = (
+            rng.standard_normal() if d > free else 0.0
+        )  # For the part of u that the regression leaves open.
+        add(noise, peak.axes[j], frame.origin)
+        for i in range(free):
+            z[i] -= noise * peak.slopes[j, i]
+            add(gram[i, j], peak.axes[j], inverse[i])
+
+
+@kernel
+def _sample(
+    plan: Plan,
+    joint: Joint,
+    peak: Peak,
+    frame: Frame,
+    memory: Memory,
+    chain: Chain,
+    rows: np.ndarray,
+    rng: np.random.Generator,
+) -> float:
+    """Continue the chain from its place relative to the last fit. Return the mean acceptance."""
+    z, n = chain.current.x, len(rows)
+    copy(peak.centre, frame.origin)
+    for j in range(z.size):
+        copy(peak.axes[j], frame.axes[j])
+    if plan.raw:
+        _raw_frame(peak, frame, memory.last, z, rng)
+    tuned = 1.0 if plan.adaptive else 0.0
+    move = Move(True, True, 0.0, 1.0, np.inf, memory.step_size[0], 1, tuned, 0.0)
+    refresh(plan.target, plan.unit, move, chain)
+    if not chain.current.logp[0] > (-np.inf if plan.raw else peak.logp[0] - dot(z, z) / 2 - _STRANDED):
+        copy(peak.centre, frame.origin)
+        for i in range(z.size):
+            z[i] = 0.0
+        refresh(plan.target, plan.unit, move, chain)
+    copy(joint.row, rows[0])
+    acceptance = 0.0
+    for t in range(n):
+        outcome = transition(plan.target, plan.unit, move, chain, rng)
+        copy(joint.row if outcome.moved else rows[max(t - 1, 0)], rows[t])
+        widen(peak.low, peak.high, rows[t])
+        peak.walled[0] |= chain.proposal.logp[0] == -np.inf
+        acceptance += outcome.acceptance / n
+    copy(rows[n - 1, : memory.last.size], memory.last)
+    if plan.adaptive:
+        change = np.exp((acceptance - _ACCEPTANCE) * min(0.02 * n, 0.5))
+        memory.step_size[0] = min(max(memory.step_size[0] * change, plan.step_size / 8), plan.step_size)
+    return acceptance
+
+
+@jit
+def advance(
+    tracker: Tracker, rng: np.random.Generator, series: np.ndarray, columns: np.ndarray, history: History
+) -> int:
+    """Put each row of `series` into ``data[columns]`` and filter it. Return FOUND, or what stopped the loop."""
+    return _advance(tracker, rng, series, columns, history)
+
+
+@kernel
+def _advance(
+    tracker: Tracker, rng: np.random.Generator, series: np.ndarray, columns: np.ndarray, history: History
+) -> int:
+    plan, memory, joint, peak, frame, chain, draws, learner = tracker
+    n, learned, propagate = len(draws.rows), learner.columns.size, len(joint.tangent) > 0
+    for t in range(len(series)):
+        if chain.halt[0]:
+            break
+        for i in range(columns.size):
+            memory.data[columns[i]] = series[t, i]
+        chain.n_evals[0] = 0
+        status = locate(joint, peak, chain.n_evals, rng)
+        if status != FOUND:
+            return status
+        history.step_size[t] = memory.step_size[0]
+        history.acceptance_rate[t] = _sample(plan, joint, peak, frame, memory, chain, draws.rows, rng)
+        beta, correlation = decode(peak, draws, memory.last.size, plan.decoder, memory.correlation[0])
+        correlation = memory.correlation[0] + (correlation - memory.correlation[0]) / min(
+            memory.time[0] + 2, 50
+        )
+        memory.correlation[0] = min(max(correlation, -0.9), 0.9)
+        for i in range(plan.reported.size):
+            history.mean[t, i] = draws.mean[plan.reported[i]]
+            history.sd[t, i] = spread(peak, draws, beta, plan.reported[i])
+            for k in range(n):
+                history.draws[t, k, i] = draws.rows[k, plan.reported[i]]
+
+        if learned:
+            improve(joint, peak, learner, draws.mean[-learned:], memory.data, memory.time[0], chain.n_evals)
+            for i in range(learned):
+                history.learned[t, i] = memory.data[learner.columns[i]]
+        for i in range(plan.carried.size):
+            joint.mean[i] = draws.mean[plan.carried[i]] if propagate else draws.rows[n - 1, plan.carried[i]]
+            if not np.isfinite(joint.mean[i] + fitted(peak, plan.carried[i], plan.carried[i])):
+                return UNBOUNDED
+        if propagate:
+            factorise(peak, draws, beta, plan.carried, joint.factor)
+            carry_scores(joint, peak, plan.carried)
+        history.n_evals[t] = chain.n_evals[0]
+        memory.time[0] += 1
+    return FOUND

@@ -19,7 +19,7 @@ POSTER = {
     1.3: (6, 15, 31, 0.17),
     1.9: (7, 18, 38, 0.28),
 }
-"""By step size, with 0 for independent draws: the samples needed for each threshold, then the lag-1 correlation."""
+"""By step size, 0 for independent draws: the samples needed at each threshold, then the lag-1 correlation."""
 
 
 def _label(step: float) -> str:
@@ -28,12 +28,12 @@ def _label(step: float) -> str:
 
 def _least(values: xr.DataArray) -> float:
     """The scanned step size at the minimum of a cubic through `values`."""
-    fine = np.linspace(*values["scan"].values[[0, -1]], 141)
+    fine = np.linspace(values["scan"].values[0], values["scan"].values[-1], 141)
     return fine[np.polynomial.Polynomial.fit(values["scan"].values, values.values, 3)(fine).argmin()]
 
 
 def _sampling_error(dataset: xr.Dataset) -> xr.DataArray:
-    """The squared error about the source. Sampling error is uncorrelated with the posterior mean's, so they add."""
+    """The squared error about the source: the posterior mean's plus sampling's, which are uncorrelated."""
     return dataset["squared_error"].loc["posterior mean"] + dataset["excess"] * dataset["posterior_variance"]
 
 
@@ -65,14 +65,14 @@ def plot(dataset: xr.Dataset) -> Figure:
     figure, (spikes, posterior, weights, excess, error, steps) = panels(2, 3)
     d = dataset
     _plot_trial(spikes, posterior, d)
-    for cue, colour in zip(d["cue"].values, COLOURS, strict=False):
-        own = d.sel(cue=cue)
-        weights.plot(
-            own["visual_gain"], own["predicted_cue_weight"], color=colour, label=f"{cue}, by reliability"
-        )
-        bars = own["visual_gain"], own["cue_weight"], 2 * own["cue_weight_stderr"]
-        weights.errorbar(*bars, color=colour, label=f"{cue}, sampler ± 2 se", **POINTS)
-    weights.set(xlabel="gain of the visual neurons", ylabel="weight of the cue", title="Conflicting cues")
+    gain = d["visual_gain"]
+    weights.semilogx(gain, d["predicted_visual_weight"], label="predicted from reliability")
+    weights.errorbar(
+        gain, d["visual_weight"], 2 * d["visual_weight_stderr"], label="sampler ± 2 se", **POINTS
+    )
+    weights.set(xlabel="gain of the visual neurons", ylabel="weight of vision", title="Conflicting cues")
+    weights.set_xticks(gain, [f"{value:g}" for value in gain.values])
+    weights.minorticks_off()
 
     for step in d["step_size"].values:
         [line] = excess.loglog(d["n"], d["excess"].loc[step], label=_label(step))
@@ -87,7 +87,7 @@ def plot(dataset: xr.Dataset) -> Figure:
         xlabel="draws n", ylabel="squared error about the source", title="Against the optimal estimators"
     )
     _plot_steps(steps, d)
-    for ax, headroom in ((spikes, 0.15), (posterior, 0.15), (weights, 0.4)):
+    for ax, headroom in ((spikes, 0.15), (posterior, 0.15), (weights, 0.05)):
         legend(ax, headroom)
     legend(excess, loc="lower left")
     legend(error, loc="upper right")
@@ -106,9 +106,7 @@ def tables(dataset: xr.Dataset) -> str:
         columns.append(list(map("{} ({})".format, ours, POSTER.get(step, ["none"] * 4))))
     best = d["step_size"].values[1:][d["lag1"].values[1:].argmin()]
     errors = dict(zip(d["estimator"].values, d["squared_error"].values, strict=True))
-    errors |= {
-        f"mean of {k} draws, ε = {best:g}": _sampling_error(d).loc[best, k].item() for k in (1, 10, 30)
-    }
+    errors |= {f"sampler, n = {k}, ε = {best:g}": _sampling_error(d).loc[best, k].item() for k in (1, 10, 30)}
     low, middle, high = np.quantile(d["tuned_step_size"], [0.25, 0.5, 0.75])
     steps = [
         ["least lag-1 autocorrelation, of the table's steps", f"{best:g} (1.3)"],
@@ -116,8 +114,8 @@ def tables(dataset: xr.Dataset) -> str:
         [f"least moment cost at n = {n}, on that grid", f"{_least(d['scan_cost']):.2f}"],
         [f"the tuner's at n = {n}: median, quartiles over trials", f"{middle:.2f}, {low:.2f} to {high:.2f}"],
     ]
-    pairs = (d[name].values for name in ("visual_gain", "cue_weight", "predicted_cue_weight"))
-    weights = [[gain, *map("{:.2f} ({:.2f})".format, *pair)] for gain, *pair in zip(*pairs, strict=True)]
+    parts = (d[name].values for name in ("visual_weight", "visual_weight_stderr", "predicted_visual_weight"))
+    weights = ["weight of vision", *map("{:.2f} ± {:.2f} ({:.2f})".format, *parts)]
     return (
         f"Ours (published). {FITTED} Independent draws meet the limits exactly at 4, 10 and 20, so a "
         "simulation gives those or one more.\n\n"
@@ -130,6 +128,6 @@ def tables(dataset: xr.Dataset) -> str:
                 for name, value in errors.items()
             ],
         )
-        + "Cue weights: the sampler's (predicted from reliability).\n\n"
-        + table(["visual gain", "visual", "auditory"], weights)
+        + "With conflicting cues: the sampler's mean (predicted from reliability).\n\n"
+        + table(["visual gain", *(f"{gain:g}" for gain in d["visual_gain"].values)], [weights])
     )

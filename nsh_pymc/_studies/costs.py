@@ -17,11 +17,12 @@ from nsh_pymc._studies._drawing import GREY, POINTS, legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "Two costs for n draws of a standard Gaussian at fixed noise. The joint KL decouples the chain (thesis "
-    "Figure 5), so its law stays too narrow however large n is. The moment cost trades bias against variance, "
-    "and its best coupling tends to the one that makes the target stationary. The thesis keeps the coupling "
-    "positive; a negative one costs less. Lines are closed forms. Circles come from the unadjusted "
-    "linear-Gaussian sampler on a PyMC model, which tunes itself unless the coupling must be positive."
+    "Two costs for n draws of a standard Gaussian at fixed noise. Beyond a few draws the joint KL decouples "
+    "the chain (thesis Figure 5), so its law stays too narrow however large n is. The moment cost trades "
+    "bias against variance, and its best coupling tends to the one that makes the target stationary. The "
+    "thesis keeps the coupling positive; a negative one costs less. Lines are closed forms. Circles come "
+    "from the unadjusted linear-Gaussian sampler on a PyMC model, which tunes itself unless the coupling "
+    "must be positive."
 )
 
 _RULES = ("moments, coupling ≥ 0", "moments, any coupling", "joint KL", "moments, free noise")
@@ -77,7 +78,7 @@ def run(*, seed: int, noise: float, n: int, budgets: Sequence[int], windows: int
     sampler = nsh.compile(model)
 
     def sample(size: int, **settings: Any) -> tuple[np.ndarray, float]:
-        options = {"exact": False, "precondition": None, "chains": 1, "cores": 1, "progressbar": False}
+        options: Any = {"exact": False, "precondition": None, "chains": 1, "cores": 1, "progressbar": False}
         with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):  # Bias is the subject.
             tree = sampler.sample(
                 _SETTLING + size * windows,
@@ -87,7 +88,7 @@ def run(*, seed: int, noise: float, n: int, budgets: Sequence[int], windows: int
                 **options,
                 **settings,
             )
-        return tree["posterior/x"].values[:, _SETTLING:], tree["sample_stats/coupling"].values[0, 0]
+        return tree["posterior/x"].data[:, _SETTLING:], tree["sample_stats/coupling"].data[0, 0]
 
     def cost(x: np.ndarray, size: int) -> list[float]:
         return [np.asarray(part).item() for part in window_cost(x[..., None], size)]
@@ -137,20 +138,22 @@ def plot(dataset: xr.Dataset) -> Figure:
             d["tried"], sum(d[f"simulated_{name}"] for name in names), color=line.get_color(), **POINTS
         )
     trade.set(xlabel="coupling", ylabel="moment cost", title=f"The moment cost at n = {n}")
+    trade.set_ylim(0, 1.8 * (d["bias"] + d["variance"]).median())
 
     for ax, name in ((coupling, "coupling"), (width, "variance"), (cost, "cost")):
         for rule, colour in zip(_RULES, COLOURS, strict=False):
             line, points = d[f"best_{name}"].loc[rule], d[f"tuned_{name}"].loc[rule]
             ax.semilogx(d["n"], line, color=colour, label=rule)
-            ax.plot(d["budget"], abs(points) if rule == "joint KL" else points, color=colour, **POINTS)
-    for sign, label in ((1, "limit as n → ∞"), (-1, None)):
-        coupling.axhline(sign * d["limit"].item(), color=GREY, linestyle=":", label=label)
+            ax.plot(d["budget"], points, color=colour, **POINTS)
+    coupling.axhline(d["limit"].item(), color=GREY, linestyle=":", label="limits as n → ∞")
+    coupling.axhline(-d["limit"].item(), color=GREY, linestyle=":")
     width.axhline(1, color=GREY, linestyle=":", label="target")
     cost.loglog(d["n"], theory.independent_cost(1, d["n"]), ":", color=GREY, label="independent draws")
     coupling.set(xlabel="budget n", ylabel="best coupling", title="What each cost chooses")
     width.set(xlabel="budget n", ylabel="stationary variance", title="The law that results")
     cost.set(xlabel="budget n", ylabel="moment cost", title="The error that results")
     for ax in (kl, trade):
+        ax.set_xticks([-1, -0.5, 0, 0.5, 1])
         legend(ax, loc="upper center")
     for ax in (coupling, width):
         legend(ax, 0.3, ncols=2)
@@ -165,7 +168,7 @@ def tables(dataset: xr.Dataset) -> str:
     rows = []
     for size, expected in zip(sizes, appendix, strict=True):
         a, cost = (dataset[name].sel(budget=size).values for name in ("tuned_coupling", "tuned_cost"))
-        pairs = [f"{round(a[i], 3) + 0.0:.3f}, {cost[i]:.3g}" for i in range(len(_RULES))]
+        pairs = [f"{a[i]:z.3f}, {cost[i]:.3g}" for i in range(len(_RULES))]
         rows.append([size, f"{pairs[0]} ({expected:.3g})", *pairs[1:], 2 / size])
     zero, coupled = dataset["step_kl"].values
     claims = [

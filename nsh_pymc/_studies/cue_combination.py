@@ -29,7 +29,8 @@ _BURN_IN = 300
 _LONGEST = 1000  # draws in a mean
 _POOL = 10_000
 _SCAN = np.array([1.1, 1.2, 1.3, 1.4, 1.5, 1.6, 1.7, 1.8])
-_VISUAL_GAINS = np.array([6.0, 12.0, 25.0, 50.0])
+_VISUAL_GAINS = np.array([3.0, 6.0, 12.0, 25.0, 50.0])
+_CONFLICT = 8.0  # the sight is at plus this, and the sound at minus this
 
 
 class _Observer:
@@ -42,7 +43,13 @@ class _Observer:
     def sample(self, counts: np.ndarray, draws: int, **settings: Any) -> xr.DataTree:
         pm.set_data({"counts": counts}, model=self._model)
         mode = _cues.GRID[_cues.posterior(_NEURONS, counts).argmax()]
-        options = {"precondition": None, "leapfrog_steps": 1, "chains": 1, "cores": 1, "progressbar": False}
+        options: Any = {
+            "precondition": None,
+            "leapfrog_steps": 1,
+            "chains": 1,
+            "cores": 1,
+            "progressbar": False,
+        }
         with warnings.catch_warnings(
             action="ignore", category=nsh.SamplingWarning
         ):  # Poor steps are the subject.
@@ -51,13 +58,13 @@ class _Observer:
             )
 
     def draws(self, trials: np.ndarray, draws: int, step_size: float) -> np.ndarray:
-        """(trial, draw). A step size of 0 stands for independent draws, which come from the quadrature grid."""
+        """(trial, draw). A step size of 0 stands for independent draws from the quadrature grid."""
         if not step_size:
             return np.array(
                 [self.rng.choice(_cues.GRID, draws, p=p) for p in _cues.posterior(_NEURONS, trials)]
             )
         trees = (self.sample(counts, _BURN_IN + draws, step_size=step_size, tune=0) for counts in trials)
-        return np.array([tree["posterior/x"].values[0, _BURN_IN:] for tree in trees])
+        return np.array([tree["posterior/x"].data[0, _BURN_IN:] for tree in trees])
 
 
 def _typical(pool: np.ndarray, trials: int) -> np.ndarray:
@@ -91,7 +98,7 @@ def _estimators(source: np.ndarray, pool: np.ndarray) -> dict[str, float]:
     """Each estimator's mean squared error about the true source."""
     log_likelihood = _cues.log_likelihoods(_NEURONS, pool)
     peak = log_likelihood[:, 1:-1].argmax(1) + 1
-    below, top, above = np.take_along_axis(log_likelihood, peak[:, None] + [-1, 0, 1], 1).T
+    below, top, above = np.take_along_axis(log_likelihood, peak[:, None] + np.arange(-1, 2), 1).T
     between = (above - below) / (
         2 * (2 * top - above - below)
     )  # the vertex of a parabola through three points
@@ -104,21 +111,18 @@ def _estimators(source: np.ndarray, pool: np.ndarray) -> dict[str, float]:
     return {name: np.mean((estimate - source) ** 2) for name, estimate in estimates.items()}
 
 
-def _cue_weights(observer: _Observer, gain: float, trials: int) -> np.ndarray:
-    """Regress the sampler's mean on the two cues' own estimates, when they conflict and vision's gain varies.
+def _visual_weight(observer: _Observer, gain: float, trials: int) -> list[float]:
+    """The mean's share of the way from sound to sight, its standard error and its prediction.
 
-    The model is not told the gain. The rows are the weights, their standard errors and their prediction.
+    The two cues conflict, and vision has a gain that the model is not told.
     """
-    neurons, cues = _NEURONS._replace(gains=np.where(_VISUAL, gain, _NEURONS.gains)), (_VISUAL, ~_VISUAL)
-    seen, heard = observer.rng.choice([-4.0, 4.0], (2, trials))
-    seen[:2], heard[:2] = (4, 4), (4, -4)  # Even a few trials then determine both weights.
-    counts = observer.rng.poisson(np.where(_VISUAL, neurons.rates(seen), neurons.rates(heard)))
-    precision, shift = np.transpose([neurons.population_code(counts * cue) for cue in cues], (1, 2, 0))
-    alone = shift / np.maximum(precision, 1e-9)
-    weights, residual, *_ = np.linalg.lstsq(alone, observer.draws(counts, 200, 1.3).mean(1))
-    stderr = np.sqrt(residual / (trials - 2) * np.linalg.inv(alone.T @ alone).diagonal())
-    reliability = np.array([(neurons.gains / neurons.widths**2)[cue][0] for cue in cues])
-    return np.array([weights, stderr, reliability / (reliability.sum() + _cues.PRIOR_SD**-2)])
+    neurons = _NEURONS._replace(gains=np.where(_VISUAL, gain, _NEURONS.gains))
+    rates = np.where(_VISUAL, *neurons.rates(np.array([_CONFLICT, -_CONFLICT])))
+    means = observer.draws(observer.rng.poisson(rates, (trials, len(rates))), 200, 1.3).mean(1)
+    weights = (1 + means / _CONFLICT) / 2
+    seen, heard = (neurons.gains / neurons.widths**2)[[0, -1]]
+    predicted = (1 + (seen - heard) / (seen + heard + _cues.PRIOR_SD**-2)) / 2
+    return [weights.mean(), weights.std(ddof=1) / np.sqrt(trials), predicted]
 
 
 def run(
@@ -141,7 +145,7 @@ def run(
     scan = [_mixing(observer, few, draws, step, n) for step in _SCAN]
     tuned = [observer.sample(c, 1, n=n, method="langevin")["sample_stats/step_size"].item() for c in few]
     errors, excess = _estimators(source, pool), np.array([row["excess"] for row in table])
-    weights = np.stack([_cue_weights(observer, gain, conflict_trials) for gain in _VISUAL_GAINS], axis=1)
+    weights = np.transpose([_visual_weight(observer, gain, conflict_trials) for gain in _VISUAL_GAINS])
     example = _typical(pool, 1)
     variables = {
         "lag1": ("step_size", [row["lag1"] for row in table]),
@@ -152,9 +156,9 @@ def run(
         "tuned_step_size": ("tuned_trial", tuned),
         "squared_error": ("estimator", list(errors.values())),
         "posterior_variance": _cues.posterior_moments(_NEURONS, many)[1].mean(),
-        "cue_weight": (("visual_gain", "cue"), weights[0]),
-        "cue_weight_stderr": (("visual_gain", "cue"), weights[1]),
-        "predicted_cue_weight": (("visual_gain", "cue"), weights[2]),
+        "visual_weight": ("visual_gain", weights[0]),
+        "visual_weight_stderr": ("visual_gain", weights[1]),
+        "predicted_visual_weight": ("visual_gain", weights[2]),
         "example_counts": (("cue", "centre"), example.reshape(2, -1)),
         "example_posterior": ("x", _cues.posterior(_NEURONS, example)[0] / np.diff(_cues.GRID)[0]),
         "example_draws": ("draw", observer.draws(example, 2000, 1.3)[0]),

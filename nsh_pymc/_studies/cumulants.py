@@ -13,10 +13,10 @@ from nsh_pymc._studies._drawing import GREY, POINTS, legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "The KL divergence from a standard Gaussian q to a nearby p, by quadrature and by the expansion in cumulant "
-    "gaps (thesis Eq. 3.10). The expansion is exact for a shift and holds to leading order otherwise. Adding "
-    "Poisson noise makes every gap equal, which attains the bound: (e − 1)/2 times the squared gap, where the "
-    "thesis prints e/2."
+    "The KL divergence from a standard Gaussian q to a nearby p, by quadrature and by the expansion in "
+    "cumulant gaps (thesis Eq. 3.10). The expansion is exact for a shift and holds to leading order "
+    "otherwise. Adding Poisson noise makes every gap equal, which attains the bound: (e − 1)/2 times the "
+    "squared gap, where the thesis prints e/2."
 )
 
 _X = np.linspace(-14, 14, 2801)

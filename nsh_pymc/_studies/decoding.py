@@ -12,15 +12,16 @@ from nsh_pymc._studies._drawing import POINTS, legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "The weighted average of least variance trusts a chain's first and last draws most (thesis Figure 7). Bars "
-    "are the closed form; circles are Algorithm 1 applied to the covariance of simulated chains. The weights "
-    "save most when the budget is a few correlation times long; circles there are the simulated saving."
+    "The weighted average of least variance trusts a chain's first and last draws most (thesis Figure 7). "
+    "Bars are the closed form; circles are Algorithm 1 applied to the covariance of simulated chains. The "
+    "weights save most when the budget is a few correlation times long; circles there are the simulated "
+    "saving."
 )
 
 
 def _chains(coupling: float, n: int, chains: int, rng: np.random.Generator) -> np.ndarray:
     circuit = neural.LinearCircuit(coupling, np.sqrt(1 - coupling**2))
-    return circuit.sample(n, chains=chains, random_seed=rng)["posterior/x"].values[..., 0]
+    return circuit.sample(n, chains=chains, random_seed=rng)["posterior/x"].data[..., 0]
 
 
 def run(*, seed: int, coupling: float, n: int, budgets: Sequence[int], chains: int) -> xr.Dataset:
@@ -79,7 +80,8 @@ def tables(dataset: xr.Dataset) -> str:
         for n in dataset["n"].values
     ]
     return (
-        f"Weights at coupling {dataset.attrs['coupling']:g}: simulated (published: 1, 1 − a, …, 1, normalised).\n\n"
+        f"Weights at coupling {dataset.attrs['coupling']:g}: simulated "
+        "(published: 1, 1 − a, …, 1, normalised).\n\n"
         + table(["draw", *map(str, dataset["draw"].values)], [["weight", *weights]])
         + "Squared error saved against equal weights: simulated (closed form).\n\n"
         + table(["n", *(f"coupling {a:g}" for a in dataset["tried"].values)], saved)

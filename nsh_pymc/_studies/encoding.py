@@ -16,9 +16,9 @@ from nsh_pymc._studies._text import table
 
 CAPTION = (
     "A firing rate that follows the linear-Gaussian chain encodes a distribution (thesis Figure 1). At fixed "
-    "noise, a stronger coupling widens the stationary law towards the target (Figure 4), but makes successive "
-    "draws more alike. Figures 2 and 3 are diagrams: the world x gives an observation y, from which the brain "
-    "forms one guess z, or n of them. Lines are closed forms and circles are simulated."
+    "noise, a stronger coupling widens the stationary law towards the target (Figure 4), but makes "
+    "successive draws more alike. Figures 2 and 3 are diagrams: the world x gives an observation y, from "
+    "which the brain forms one guess z, or n of them. Lines are closed forms and circles are simulated."
 )
 
 
@@ -29,7 +29,7 @@ def _normal(x: Any, variance: Any) -> Any:
 def run(*, seed: int, noise: float, couplings: Sequence[float], trace_length: int, draws: int) -> xr.Dataset:
     rng, a = np.random.default_rng(seed), np.unique(couplings)
     circuit = neural.LinearCircuit(np.diag(a), noise)
-    x = circuit.sample(max(draws, trace_length), chains=1, random_seed=rng)["posterior/x"].values[0].T
+    x = circuit.sample(max(draws, trace_length), chains=1, random_seed=rng)["posterior/x"].data[0].T
     variance, lags = theory.stationary_variance(a, noise), np.arange(16)
     edges = np.linspace(-3.5, 3.5, 141) * max(1, np.sqrt(variance.max()))
     trace = x[-1, :trace_length]
@@ -46,7 +46,8 @@ def run(*, seed: int, noise: float, couplings: Sequence[float], trace_length: in
 
 def _plot_model(ax: Any, guesses: Sequence[str], title: str) -> None:
     """Two time steps of the world, with a guess for each of the superscripts `guesses`."""
-    nodes, arrows, chain = {}, [("$x_1$", "$x_2$")], []
+    nodes: dict[str, tuple[float, float, int]] = {}
+    arrows, chain = [("$x_1$", "$x_2$")], []
     for t, centre in ((1, 0.26), (2, 0.74)):
         nodes |= {f"$x_{t}$": (centre, 0.88, 0), f"$y_{t}$": (centre, 0.55, 2)}
         arrows.append((f"$x_{t}$", f"$y_{t}$"))
@@ -83,7 +84,7 @@ def plot(dataset: xr.Dataset) -> Figure:
     memory.set(xlabel="lag", ylabel="autocovariance", title="The price of a wider law")
     _plot_model(one, [""], "Figure 2: one draw per observation")
     _plot_model(many, ["1", "2", "n"], "Figure 3: n draws per observation")
-    for ax, headroom in ((trace, 0.1), (encoded, 0.25), (laws, 0), (memory, 0.35)):
+    for ax, headroom in ((trace, 0.1), (encoded, 0.25), (laws, 0), (memory, 0.45)):
         legend(ax, headroom)
     return figure
 
@@ -91,7 +92,7 @@ def plot(dataset: xr.Dataset) -> Figure:
 def tables(dataset: xr.Dataset) -> str:
     ours, published = (dataset[name] for name in ("simulated_autocovariance", "autocovariance"))
     rows = [
-        [a, *(f"{ours.loc[lag, a]:.3f} ({published.loc[a, lag]:.3f})" for lag in (0, 1))]
+        [a, *(f"{ours.loc[lag, a]:z.3f} ({published.loc[a, lag]:.3f})" for lag in (0, 1))]
         for a in dataset["coupling"].values
     ]
     header = ["coupling", "stationary variance", "lag-1 autocovariance"]

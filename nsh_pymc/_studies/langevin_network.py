@@ -13,9 +13,10 @@ from nsh_pymc._studies._text import table
 
 CAPTION = (
     "Two neurons track a rotating state through six noisy inputs, with the corrected weights of the poster's "
-    "Langevin network (section 1). Given the input and the last time step's final draw, the exact posterior is "
-    "Gaussian. The network has its mean, and a variance too large by a known factor, which a Metropolis test "
-    "removes. The Kalman filter also carries uncertainty from step to step, which the network does not."
+    "Langevin network (section 1). Given the input and the last time step's final draw, the exact posterior "
+    "is Gaussian. The network has its mean, and a variance too large by a known factor, which a Metropolis "
+    "test removes. The Kalman filter errs less, as it carries a mean and its uncertainty where the network "
+    "carries a draw."
 )
 
 _DYNAMICS = 0.97 * np.array([[np.cos(0.15), -np.sin(0.15)], [np.sin(0.15), np.cos(0.15)]])
@@ -46,12 +47,12 @@ def _departures(y: np.ndarray, last: np.ndarray) -> np.ndarray:
 def run(*, seed: int, steps: int, n: int, step_sizes: Sequence[float]) -> xr.Dataset:
     rng, sizes = np.random.default_rng(seed), np.unique(step_sizes)
     world = neural.LinearCircuit(_DYNAMICS, np.linalg.cholesky(_PROCESS))
-    state = world.sample(steps, chains=1, start=0, random_seed=rng)["posterior/x"].values[0]
+    state = world.sample(steps, chains=1, start=0, random_seed=rng)["posterior/x"].data[0]
     y = state @ _WEIGHTS.T + rng.normal(0, _NOISE, (steps, len(_WEIGHTS)))
     circuits = [neural.LangevinCircuit(_WEIGHTS, _NOISE, _DYNAMICS, _PROCESS, size) for size in sizes]
 
     def draws(circuit: neural.LangevinCircuit, exact: bool) -> np.ndarray:
-        return circuit.run(y, n, exact=exact, chains=1, random_seed=rng)["posterior/x"].values[0]
+        return circuit.run(y, n, exact=exact, chains=1, random_seed=rng)["posterior/x"].data[0]
 
     def scores(x: np.ndarray) -> list[float]:
         z = _departures(y, x[-1])

@@ -14,11 +14,11 @@ from nsh_pymc._studies._text import table
 from nsh_pymc.neural import LinearCircuit
 
 CAPTION = (
-    "Three linear circuits sample one ill-conditioned Gaussian, with the same noise in every neuron. Lines are "
-    "the exact moment cost per neuron from a stationary start, and circles are simulated. Langevin dynamics "
-    "diffuse slowly along the target's long axes. Momentum neurons help. Weights optimised for the budget, with "
-    "the target kept as the stationary law, are far from symmetric: they turn the state quickly, as their "
-    "complex eigenvalues show. This goes beyond the papers."
+    "Three linear circuits sample one ill-conditioned Gaussian, with the same noise in every neuron. Lines "
+    "are the exact moment cost per neuron from a stationary start, and circles are simulated. Langevin "
+    "dynamics diffuse slowly along the target's long axes. Momentum neurons help. Weights optimised for the "
+    "budget, with the target kept as the stationary law, are far from symmetric: they turn the state "
+    "quickly, as their complex eigenvalues show. This goes beyond the papers."
 )
 
 _CIRCUITS = ("Langevin", "Hamiltonian", "optimised")
@@ -28,7 +28,7 @@ def _scores(
     circuit: LinearCircuit, target: np.ndarray, n: int, chains: int, rng: np.random.Generator
 ) -> list[float]:
     """The exact cost, the same with cross moments, and the simulated cost with its standard error."""
-    x = circuit.sample(n, chains=chains, random_seed=rng)["posterior/x"].values[..., : len(target)]
+    x = circuit.sample(n, chains=chains, random_seed=rng)["posterior/x"].data[..., : len(target)]
     z = x / np.sqrt(target.diagonal())
     errors = (z.mean(1) ** 2 + ((z**2).mean(1) - 1) ** 2 / 2).mean(1)
     exact = (

@@ -14,11 +14,11 @@ from nsh_pymc._studies._drawing import GREY, POINTS, diagram, legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "A simulated two-choice task (thesis Figure 6), analysed with the functions that take real recordings. Under "
-    "the optimal readout, choices lean on the first and last samples. That shows in regression weights; raw "
-    "correlations are flat, and humped under a uniform readout. A sampler tuned to the time allowed varies more "
-    "when given longer, and a population code does not. The autocorrelation of a simulated neuron's spikes "
-    "recovers the budget of Table 2. Bars and bands are 95% intervals."
+    "A simulated two-choice task (thesis Figure 6), analysed with the functions that take real recordings. "
+    "Under the optimal readout, choices lean on the first and last samples. That shows in regression "
+    "weights; raw correlations are flat, and humped under a uniform readout. A sampler tuned to the time "
+    "allowed varies more when given longer, and a population code does not. The autocorrelation of a "
+    "simulated neuron's spikes recovers the budget of Table 2. Bars and bands are 95% intervals."
 )
 
 _READOUTS: Any = ("optimal", "uniform")
@@ -57,7 +57,7 @@ def _timescale(rng: np.random.Generator) -> xr.Dataset:
     """From the spikes of a neuron whose rate, 100 ± 50 Hz, forgets its past on Table 2's timescale."""
     a = np.exp(-_BIN / _NEURON)
     z = neural.LinearCircuit(a, np.sqrt(1 - a**2)).sample(100, chains=2000, random_seed=rng)["posterior/x"]
-    spikes = rng.poisson((1 + 0.5 * z.values[..., 0]).clip(0))
+    spikes = rng.poisson((1 + 0.5 * z.data[..., 0]).clip(0))
     return neural.timescale(spikes, _BIN, world_timescale=_WORLD, max_lag=25, resamples=400, random_seed=rng)
 
 
@@ -124,7 +124,7 @@ def plot(dataset: xr.Dataset) -> Figure:
         _plot_band(variance, d["decision_time"], own, "variance", colour, f"{_CODES[i]} code")
         power.semilogx(d["trials"], own["power"], "o-", color=colour, label=own["prediction"].item())
         power.plot(d["trials"], own["false_positives"], "x:", color=colour, label="its control")
-    power.axhline(d.attrs["power"], color=GREY, linewidth=0.6)
+    power.axhline(d.attrs["power"], color=GREY, linewidth=0.6, label="power wanted")
     decay.plot(d["lag"], d["autocorrelation"], label="spike counts", **POINTS)
     decay.plot(d["lag"], d["fit"], label=f"fit: {d['timescale']:.0f} ms, n = {d['n']:.1f}")
     weights.set(xlabel="sample", ylabel="regression weight", title="Prediction 1: the edges count most")
@@ -138,8 +138,9 @@ def plot(dataset: xr.Dataset) -> Figure:
     power.set_yticks(np.linspace(0, 1, 6))
     for ax in (weights, correlation):
         ax.locator_params(axis="x", integer=True)
-    for ax in (weights, correlation, variance, power):
+    for ax in (weights, correlation, variance):
         legend(ax, 0.25, ncols=2)
+    legend(power, 0.3, ncols=2)
     legend(decay)
     return figure
 
@@ -152,7 +153,7 @@ def tables(dataset: xr.Dataset) -> str:
         return f"{value}, {lower} to {upper}"
 
     def profile(values: xr.DataArray) -> str:
-        return f"{values[0]:.2f}, {values[1:-1].mean():.2f}, {values[-1]:.2f}"
+        return f"{values[0]:.3f}, {values[1:-1].mean():.3f}, {values[-1]:.3f}"
 
     readouts = [
         [

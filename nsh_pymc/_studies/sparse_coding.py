@@ -13,8 +13,9 @@ from nsh_pymc._studies._text import table
 CAPTION = (
     "A Gibbs network infers sparse causes under a Laplace prior (poster section 1). Its dictionary is "
     "overcomplete, with two overlapping features for each input, and the input is a sum of two features. The "
-    "network agrees with NUTS on the same PyMC model. Without its lateral weights, every feature that resembles "
-    "the input responds. With them, the neurons explain each other away, and neighbours are anticorrelated."
+    "network agrees with NUTS on the same PyMC model. Without its lateral weights, every feature that "
+    "resembles the input responds. With them, the neurons explain each other away, and neighbours are "
+    "anticorrelated."
 )
 
 _INPUTS, _NEURONS = 6, 12
@@ -24,7 +25,7 @@ _BATCHES = 20
 
 
 def _moments(x: np.ndarray) -> list[np.ndarray]:
-    """The mean, its batch-means standard error, the sd, quantiles and correlations of (chain, draw, neuron)."""
+    """The mean, its standard error by batch means, the sd, the quantiles and the correlations."""
     flat = x.reshape(-1, _NEURONS)
     batches = np.array([batch.mean(0) for batch in np.array_split(flat, _BATCHES)])
     stderr = batches.std(0, ddof=1) / np.sqrt(_BATCHES)
@@ -41,7 +42,7 @@ def run(*, seed: int, observation_sd: float, prior_scale: float, sweeps: int, nu
 
     def network(features: np.ndarray, draws: int) -> np.ndarray:
         circuit = neural.SparseCoding(features, observation_sd, prior_scale)
-        return circuit.sample(y, draws, chains=2, random_seed=rng)["posterior/x"].values
+        return circuit.sample(y, draws, chains=2, random_seed=rng)["posterior/x"].data
 
     with pm.Model():
         x = pm.Laplace("x", 0, prior_scale, shape=_NEURONS)
@@ -52,7 +53,7 @@ def run(*, seed: int, observation_sd: float, prior_scale: float, sweeps: int, nu
         )
     gibbs = network(dictionary, sweeps)
     mean, stderr, sd, quantiles, correlation = zip(
-        *map(_moments, (gibbs, reference["posterior/x"].values)), strict=True
+        *map(_moments, (gibbs, reference["posterior/x"].data)), strict=True
     )
     each = ("sampler", "neuron")
     variables = {
@@ -65,7 +66,7 @@ def run(*, seed: int, observation_sd: float, prior_scale: float, sweeps: int, nu
         "correlation": ((*each, "other"), np.array(correlation)),
         "mean_alone": ("neuron", [network(column[:, None], 500).mean() for column in dictionary.T]),
         "draws": (("draw", "neuron"), gibbs[0, :: max(1, sweeps // 800)]),
-        "nuts_divergences": reference["sample_stats/diverging"].values.sum(),
+        "nuts_divergences": reference["sample_stats/diverging"].data.sum(),
     }
     return xr.Dataset(
         variables, {"sampler": ["Gibbs", "NUTS"], "probability": _QUANTILES, "neuron": range(_NEURONS)}
@@ -97,7 +98,7 @@ def plot(dataset: xr.Dataset) -> Figure:
     label = f"draws; correlation {gibbs['correlation'][k, k + 1]:.2f}"
     pair.plot(dataset["draws"][:, k], dataset["draws"][:, k + 1], ".", markersize=3, label=label)
     pair.set(xlabel=f"neuron {k}", ylabel=f"neuron {k + 1}", title="Two neighbours compete")
-    for ax, headroom in ((agreement, 0.05), (response, 0.4), (pair, 0.1)):
+    for ax, headroom in ((agreement, 0.05), (response, 0.4), (pair, 0.2)):
         legend(ax, headroom)
     return figure
 

@@ -12,10 +12,10 @@ from nsh_pymc._studies._drawing import GREY, POINTS, legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "Gibbs sampling of spins (thesis Appendix D). A spin glass visits each state as often as enumeration says, "
-    "and the antiferromagnetic chain has the exact correlations (−tanh β)^distance. A Hopfield network recalls "
-    "a stored pattern from a corrupted cue, until its memory collapses near 0.14 patterns per neuron. The "
-    "collapse sharpens, and moves down towards that load, as the network grows."
+    "Gibbs sampling of spins (thesis Appendix D). A spin glass visits each state as often as enumeration "
+    "says, and the antiferromagnetic chain has the exact correlations (−tanh β)^distance. A Hopfield network "
+    "recalls a stored pattern from a corrupted cue, until its memory collapses near 0.14 patterns per "
+    "neuron. The collapse sharpens, and moves down towards that load, as the network grows."
 )
 
 _BETAS = np.array([0.4, 1.0])
@@ -36,7 +36,7 @@ def _overlaps(size: int, load: float, cues: int, corruption: float, rng: np.rand
         tree = memory.sample(
             1, tune=60, chains=1, start=_corrupted(pattern, corruption, rng), random_seed=rng
         )
-        found.append(tree["posterior/spins"].values[0, 0] @ pattern / size)
+        found.append(tree["posterior/spins"].data[0, 0] @ pattern / size)
     return found
 
 
@@ -46,14 +46,14 @@ def _pictures(rng: np.random.Generator) -> np.ndarray:
     ring = np.where((radius > 4) & (radius < 9), 1, -1)
     cue = _corrupted(ring, 0.3, rng)
     memory = neural.Hopfield([ring, *rng.choice([-1, 1], (15, ring.size))])
-    recalled = memory.recall(cue, random_seed=rng)["posterior/spins"].values[0, -1]
+    recalled = memory.recall(cue, random_seed=rng)["posterior/spins"].data[0, -1]
     return np.reshape([ring, cue, recalled], (3, _SIDE, _SIDE))
 
 
 def run(*, seed: int, sweeps: int, sizes: Sequence[int], cues: int, corruption: float) -> xr.Dataset:
     rng, neurons = np.random.default_rng(seed), np.unique(sizes)
     glass = neural.Ising(np.triu(rng.normal(size=(_GLASS, _GLASS)), 1) / np.sqrt(_GLASS))
-    visited = (glass.sample(sweeps, random_seed=rng)["posterior/spins"].values > 0) @ 2 ** np.arange(_GLASS)
+    visited = (glass.sample(sweeps, random_seed=rng)["posterior/spins"].data > 0) @ 2 ** np.arange(_GLASS)
     correlations = []
     for beta in _BETAS:
         s = (
@@ -91,9 +91,8 @@ def plot(dataset: xr.Dataset) -> Figure:
     chain.plot([], [], color=GREY, label="sampled", **POINTS)
     chain.set(xlabel="distance", ylabel="correlation", title="The antiferromagnetic chain")
 
-    strip = np.hstack(
-        np.pad(dataset["picture"].values.astype(float), [(0, 0), (0, 0), (1, 1)], constant_values=np.nan)
-    )
+    framed = np.pad(dataset["picture"].values.astype(float), [(0, 0), (0, 0), (1, 1)], constant_values=np.nan)
+    strip = np.hstack(list(framed))
     recall.imshow(strip, cmap="cividis")
     recall.set_xticks((_SIDE + 2) * (np.arange(3) + 0.5) - 0.5, dataset["stage"].values)
     recall.set(yticks=[], title="Recall: one neuron a pixel, yellow if firing", frame_on=False)
@@ -105,6 +104,7 @@ def plot(dataset: xr.Dataset) -> Figure:
     capacity.set(
         xlabel="patterns per neuron", ylabel="overlap with the memory", title="Capacity", ylim=(0, 1.05)
     )
+    capacity.set_xticks(np.arange(1, 6) / 20)
     legend(glass)
     legend(chain, 0.3, loc="upper right")
     legend(capacity, loc="lower left")
@@ -130,7 +130,7 @@ def tables(dataset: xr.Dataset) -> str:
     overlap = dataset["overlap"].mean("cue")
     recall = [[size, *(f"{m:.2f}" for m in overlap.loc[size].values)] for size in dataset["neurons"].values]
     return (
-        table(["check", "value"], rows)
-        + f"Mean overlap of recall with the memory, by patterns per neuron. Large networks fail near {_CAPACITY}.\n\n"
+        table(["check", "value"], rows) + "Mean overlap of recall with the memory, by patterns per neuron. "
+        f"Large networks fail near {_CAPACITY}.\n\n"
         + table(["neurons", *(f"{load:g}" for load in dataset["load"].values)], recall)
     )

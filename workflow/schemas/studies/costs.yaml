@@ -18,11 +18,11 @@ properties:
     type: array
     items: {type: integer, minimum: 2}
     minItems: 1
-    default: [2, 5, 10, 20, 50, 100, 300, 1000]
+    default: [3, 5, 10, 20, 50, 100, 300, 1000]
   windows:
     description: Windows of n draws behind each simulated point.
     type: integer
     minimum: 20
-    default: 3000
+    default: 2000
 examples:
   - {budgets: [5, 20], windows: 100}

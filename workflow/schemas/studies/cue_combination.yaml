@@ -35,6 +35,6 @@ properties:
     description: Trials with conflicting cues, at each visual gain.
     type: integer
     minimum: 4
-    default: 30
+    default: 24
 examples:
   - {step_sizes: [0.7, 1.3], trials: 3, draws: 1000, tuned_trials: 2, conflict_trials: 5}

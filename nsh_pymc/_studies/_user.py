@@ -30,7 +30,7 @@ def load(path: str | Path, function: str) -> Callable[..., Any]:
     sys.modules[loader.name] = module  # Dataclasses and pickle look a class's module up by name.
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
-    with _located(file):
+    with located(file):
         # Not `exec_module`: cached bytecode misses an edit that keeps the file's size and second.
         exec(loader.source_to_code(file.read_bytes(), str(file)), vars(module))
     found = getattr(module, function, None)
@@ -39,15 +39,16 @@ def load(path: str | Path, function: str) -> Callable[..., Any]:
 
     @wraps(found)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        with _located(file):
+        with located(file):
             return found(*args, **kwargs)
 
     return guarded
 
 
 @contextmanager
-def _located(file: Path) -> Iterator[None]:
-    """Turn an exception into an `InputError` at the last line of `file` that ran."""
+def located(path: str | Path) -> Iterator[None]:
+    """Turn an exception into an `InputError` at the last line of the file at `path` that ran."""
+    file = Path(path).absolute()
     try:
         yield
     except (Exception, SystemExit) as error:

@@ -1,0 +1,30 @@
+# Run this with `nsh-pymc run --cores 8`, then read results/summary.md.
+seed: 1
+
+sweeps:
+  my_model: # The name of the results: results/datasets/my_model.nc and results/figures/my_model.png.
+    model: model.py
+    function: build_model # It takes no arguments and returns a pm.Model.
+    data: [example_data.csv] # Whatever the model file reads or imports: a change reruns the sweep.
+
+    # Draws are scored against the posterior's moments, which a long run of NUTS supplies. If you know them:
+    # moments:
+    #   slope: {mean: 2.0, sd: 0.1}
+    # var_names: [slope, sigma] # What to score. The default is `moments`, or else every free variable.
+
+    # Every combination of budget, seed and sampler is one cell. Add a value, and only the new cells run.
+    n: [5, 10, 30] # Budgets: how many consecutive draws a decision rests on.
+    seeds: [1, 2, 3] # Replicates, which give the standard errors.
+    samplers:
+      - method: nuts # The baseline.
+      - method: linear_gaussian
+        exact: [true, false] # false trades bias for variance.
+      - method: langevin
+        step_size: [auto, 0.5, 1] # auto tunes it for each budget.
+
+    draws: 1500 # Each chain is cut into windows of n draws.
+    chains: 4
+    enabled: true
+
+# true adds the built-in studies. To run just one, write `studies: {its_name: true}`.
+all_studies: false

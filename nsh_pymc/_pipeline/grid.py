@@ -1,0 +1,95 @@
+"""A sweep's cells, their seeds, and the batches in which they run."""
+
+import hashlib
+import json
+from collections import defaultdict
+from itertools import batched, product
+from math import prod
+from typing import Any
+
+from nsh_pymc._studies._user import InputError
+
+MAX_CELLS = 100_000
+
+_PARAMETERS = {
+    "nuts": ["target_accept"],
+    "linear_gaussian": ["exact", "coupling", "noise", "precondition"],
+    "langevin": ["exact", "step_size", "leapfrog_steps", "precondition"],
+    "auto": ["exact", "precondition"],
+}
+_DEFAULTS = {"exact": True, "precondition": "auto"}
+
+Cell = dict[str, Any]
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def derive_seed(seed: int, *names: Any) -> int:
+    """A 31-bit seed that depends on nothing but `seed` and `names`."""
+    return int(digest(seed, *names), 16) >> 33
+
+
+def check(sweep: dict[str, Any], key: str) -> None:
+    """Refuse what the schema cannot: keys of another sampler, budgets beyond the chain, and a huge grid."""
+    for entry in sweep["samplers"]:
+        allowed = _PARAMETERS[entry["method"]]
+        if foreign := sorted(set(entry) - {"method", *allowed}):
+            raise InputError(
+                f"{key}.samplers: {entry['method']} has no {foreign[0]}. It takes {', '.join(allowed)}."
+            )
+    if max(sweep["n"]) > sweep["draws"]:
+        raise InputError(
+            f"{key}.n holds {max(sweep['n'])}, but a chain has {sweep['draws']} draws. Raise draws."
+        )
+    count = sum(prod(len(v) for k, v in entry.items() if k != "method") for entry in sweep["samplers"])
+    count *= len(sweep["n"]) * len(sweep["seeds"])
+    if count > MAX_CELLS:
+        raise InputError(
+            f"{key} has {count:,} cells, and the limit is {MAX_CELLS:,}. Thin its grid or split it."
+        )
+
+
+def samplers(sweep: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each sampler's keywords by its label. Both omit defaults, so the spelling makes no difference."""
+    found = {}
+    for entry in sweep["samplers"]:
+        keys = [key for key in _PARAMETERS[entry["method"]] if key in entry]
+        for values in product(*(entry[key] for key in keys)):
+            given = {
+                key: value + 0.0 if key in ("coupling", "noise", "step_size") else value
+                for key, value in zip(keys, values, strict=True)
+                if value != _DEFAULTS.get(key)
+            }
+            label = " ".join([entry["method"], *(f"{key}={value}" for key, value in given.items())])
+            found[label] = {"method": entry["method"], **given}
+    return found
+
+
+def cells(sweep: dict[str, Any]) -> dict[str, Cell]:
+    """Each cell by its name. NUTS ignores the budget, so its cells share one run for each seed."""
+    found = {}
+    for (label, keywords), seed, n in product(samplers(sweep).items(), sweep["seeds"], sweep["n"]):
+        random_seed = derive_seed(sweep["seed"], label, seed, None if keywords["method"] == "nuts" else n)
+        cell = {"sampler": label, "n": n, "seed": seed, "keywords": keywords, "random_seed": random_seed}
+        found[f"{label} n={n} seed={seed}"] = cell
+    return found
+
+
+def plan(wanted: dict[str, Cell], earlier: dict[str, list[str]], size: int) -> dict[str, list[str]]:
+    """The names of the cells in each batch, given the `earlier` plan.
+
+    A batch keeps its name and never gains a cell, so its result stays good: new cells go into new batches of
+    at most `size`. Emptied batches stay in the plan, so that their names are not used again.
+    """
+    batches = {batch: [name for name in names if name in wanted] for batch, names in earlier.items()}
+    placed = {name for names in batches.values() for name in names}
+    new = defaultdict(list)
+    for name, cell in wanted.items():
+        if name not in placed:
+            new["nuts" if cell["keywords"]["method"] == "nuts" else "nsh"].append(name)
+    for kind, names in new.items():
+        for batch in batched(names, size):
+            batches[f"{kind}-{digest(len(batches), batch)}"] = list(batch)
+    return batches

@@ -1,0 +1,74 @@
+"""What every job does: keep to its threads, keep a log, and write files whole or not at all."""
+
+import json
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from nsh_pymc._pipeline.fingerprints import versions
+from nsh_pymc._results import STAMP
+from nsh_pymc._studies._text import markdown
+from nsh_pymc._studies._user import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@contextmanager
+def running(snakemake: Any) -> Iterator[None]:
+    """Send a job's output to its log, and a failure's cause to the terminal. Import studies inside this."""
+    os.environ["NUMBA_NUM_THREADS"] = str(snakemake.threads)  # Snakemake limits BLAS and OpenMP itself.
+    with open(snakemake.log[0], "w", buffering=1, encoding="utf-8") as log:
+        try:
+            with redirect_stdout(log), redirect_stderr(log):
+                yield
+        except Exception as error:
+            traceback.print_exc(file=log)
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            sys.exit(f"Error in {snakemake.params.job['name']}: {kind}{error}")
+        finally:
+            print(f"CPU time: {sum(os.times()[:4]):.1f} s", file=log)
+
+
+@contextmanager
+def _whole(path: str | Path) -> Iterator[Path]:
+    """A scratch path that becomes `path` once it is complete."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: str | Path, text: str) -> None:
+    with _whole(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_dataset(path: str | Path, dataset: "xr.Dataset") -> None:
+    with _whole(path) as scratch:
+        dataset.to_netcdf(scratch, engine="h5netcdf")
+
+
+def publish(study: ModuleType, dataset: "xr.Dataset", job: dict[str, Any], output: Any) -> None:
+    """Write a study's dataset, its figure, and its section of the summary as Markdown and as HTML."""
+    from markdown_it import MarkdownIt
+
+    records = {"settings": job["settings"], "input_files": job["files"], "versions": versions()}
+    dataset.attrs |= STAMP | {"study": job["name"]}
+    dataset.attrs |= {key: json.dumps(value, ensure_ascii=False) for key, value in records.items()}
+    write_dataset(output.dataset, dataset)
+    with _whole(output.figure) as scratch:
+        study.plot(dataset).savefig(scratch, format="png")
+    title, caption, tables = markdown(job["name"]), markdown(study.CAPTION), study.tables(dataset).strip()
+    figure = f"![{title}](figures/{Path(output.figure).name})"
+    write_text(output.section, f"## {title}\n\n{caption}\n\n{figure}\n\n{tables}\n")
+    write_text(output.caption, MarkdownIt("js-default").render(f"{caption}\n\n{tables}"))

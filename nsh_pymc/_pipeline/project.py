@@ -1,0 +1,68 @@
+"""What the rules ask about a run: each job's input files and parameters."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from nsh_pymc._pipeline import fingerprints, grid
+from nsh_pymc._pipeline.config import Study
+from nsh_pymc._pipeline.jobs import write_text
+
+_MODEL = ("model", "function", "var_names", "moments", "seed")
+
+
+class Project:
+    """The studies of one run, by the stem of their result files, and the batches of its sweeps."""
+
+    def __init__(self, studies: dict[str, Study]) -> None:
+        self.studies = studies
+        self.sweeps = [stem for stem, study in studies.items() if study.is_sweep]
+        self.built_in = [stem for stem in studies if stem not in self.sweeps]
+        self._cells = {stem: grid.cells(studies[stem].settings) for stem in self.sweeps}
+        self._plans = {}
+        for stem in self.sweeps:
+            file = _plan_file(stem)
+            earlier = json.loads(file.read_text()) if file.exists() else {}
+            self._plans[stem] = grid.plan(self._cells[stem], earlier, studies[stem].settings["cells_per_job"])
+
+    def save_plans(self) -> None:
+        """Keep the batches for the next run. Planning from them again, as cluster jobs do, is harmless."""
+        for stem, plan in self._plans.items():
+            write_text(_plan_file(stem), json.dumps(plan))
+
+    def batches(self, stem: str) -> list[str]:
+        return [f"results/work/{stem}/{batch}.nc" for batch, names in self._plans[stem].items() if names]
+
+    def cells(self, stem: str, batch: str) -> list[grid.Cell]:
+        return [self._cells[stem][name] for name in self._plans[stem][batch]]
+
+    def reference(self, stem: str) -> list[str]:
+        """The file of a sweep's NUTS reference, unless the config gives every moment."""
+        settings = self.studies[stem].settings
+        known = settings["moments"] and set(settings["var_names"]) <= set(settings["moments"])
+        return [] if known else [f"results/work/{stem}/reference.nc"]
+
+    def study_job(self, stem: str) -> dict[str, Any]:
+        study = self.studies[stem]
+        job = self._job(stem, "sweep" if study.is_sweep else stem, *study.settings)
+        return job | ({"samplers": grid.samplers(study.settings)} if study.is_sweep else {})
+
+    def reference_job(self, stem: str) -> dict[str, Any]:
+        return self._job(stem, "sweep_reference", *_MODEL, "reference")
+
+    def batch_job(self, stem: str) -> dict[str, Any]:
+        return self._job(stem, "sweep_cells", *_MODEL, "draws", "chains", "tune", "order")
+
+    def _job(self, stem: str, module: str, *keys: str) -> dict[str, Any]:
+        """All that a job's result depends on: Snakemake reruns the job when any of it changes."""
+        study = self.studies[stem]
+        return {
+            "name": study.name,
+            "settings": {key: study.settings[key] for key in sorted(keys)},
+            "files": {file: fingerprints.of_file(file) for file in sorted(study.files)},
+            "code": fingerprints.of_code(f"_studies.{module}", "_pipeline.jobs"),
+        }
+
+
+def _plan_file(stem: str) -> Path:
+    return Path(f"results/work/{stem}/plan.json")

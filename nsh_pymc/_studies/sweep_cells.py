@@ -1,0 +1,99 @@
+"""A batch of a sweep's cells, each sampled and scored."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import nsh_pymc as nsh
+from nsh_pymc._diagnostics.checks import problems
+from nsh_pymc._diagnostics.correlation import Correlation, autocovariance
+from nsh_pymc._diagnostics.cost import window_cost
+from nsh_pymc._diagnostics.draws import statistics
+from nsh_pymc._studies import sweep_model
+
+_LAGS = 10  # A chain has at least 20 draws.
+_AVERAGES = {
+    "predicted_cost": "predicted_cost",
+    "acceptance_rate": "acceptance_rate",
+    "used_coupling": "coupling",
+    "used_noise": "noise",
+    "used_step_size": "step_size",
+}
+
+
+def run(
+    settings: sweep_model.Settings, cells: Sequence[dict[str, Any]], reference: Sequence[str], cores: int
+) -> xr.Dataset:
+    """The cells' measures along "cell". `reference` holds the file of the NUTS reference, if there is one."""
+    model = sweep_model.build(settings)
+    names = sweep_model.scored(model, settings)
+    target = xr.load_dataset(reference[0]) if reference else sweep_model.known_moments(model, settings)
+    common = {key: settings[key] for key in ("draws", "chains", "tune") if settings[key] is not None}
+    compiled = cache(lambda: nsh.compile(model))
+
+    @lru_cache(1)  # NUTS's cells for one seed are neighbours, and share a run.
+    def sample(method: str, **keywords: Any) -> xr.DataTree:
+        if method == "nuts":
+            return sweep_model.run_nuts(model, names, cores=cores, **common, **keywords)
+        with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
+            return compiled().sample(
+                method=method, var_names=names, cores=cores, progressbar=False, **common, **keywords
+            )
+
+    rows = []
+    for cell in cells:
+        label = {key: cell[key] for key in ("sampler", "n", "seed")}
+        print(*(f"{key}: {value}" for key, value in label.items()), sep=", ")
+        budget = {} if cell["keywords"]["method"] == "nuts" else {"n": cell["n"], "order": settings["order"]}
+        tree = sample(**cell["keywords"], **budget, random_seed=cell["random_seed"])
+        draws = sweep_model.flatten(tree, names)[..., target["position"].to_numpy()]
+        score = _score(tree, draws, target, cell["n"], settings["order"])
+        rows.append(label | score | {"random_seed": cell["random_seed"]})
+    columns = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    dataset = xr.Dataset({key: (("cell", "lag")[: column.ndim], column) for key, column in columns.items()})
+    return target.drop_vars("position").assign(dataset).assign_coords(lag=np.arange(_LAGS + 1))
+
+
+def _score(tree: xr.DataTree, draws: np.ndarray, target: xr.Dataset, n: int, order: int) -> dict[str, Any]:
+    """One cell's row. A chain that diverged keeps its statistics, but has no measures."""
+    stats = statistics(tree)
+    with np.errstate(all="ignore"):
+        measures = _measure((draws - target["target_mean"].values) / target["target_sd"].values, n, order)
+    messages = tree["posterior"].attrs.get("warnings")
+    if messages is None:
+        messages = "\n".join(problems(draws, stats, lambda column: target["element"].values[column]))
+    status, diverging = "warned" if messages else "ok", stats["diverging"]
+    # An exact chain rejects a divergent move and stays valid, unless it can hardly make another kind.
+    if diverging.mean() > (0.5 if np.all(stats.get("exact", True)) else 0) or not np.isfinite(
+        measures["cost"]
+    ):
+        status, messages = "diverged", messages or "The draws left the range of floating-point numbers."
+        measures = {key: np.full_like(value, np.nan) for key, value in measures.items()}
+    return {
+        **measures,
+        **{name: np.mean(stats.get(stat, np.nan)) for name, stat in _AVERAGES.items()},
+        "used_method": tree["posterior"].attrs.get("method", "nuts"),
+        "used_leapfrog_steps": int(np.max(stats.get("leapfrog_steps", 0))),
+        "evals_per_draw": np.mean(stats["n_evals" if "n_evals" in stats else "n_steps"]),
+        "divergences": int(diverging.sum()),
+        "status": status,
+        "message": messages,
+    }
+
+
+def _measure(z: np.ndarray, n: int, order: int) -> dict[str, Any]:
+    bias, variance = window_cost(z, n, order)
+    columns = np.moveaxis(z, 2, 0)
+    covariances = np.array([autocovariance(column)[: _LAGS + 1] for column in columns])
+    return {
+        "cost": np.mean(bias + variance),
+        "bias": bias.mean(),
+        "variance": variance.mean(),
+        "worst_cost": np.max(bias + variance),
+        "autocorrelation": np.mean(covariances / covariances[:, :1], axis=0),
+        "ess_per_draw": 1 / np.max([Correlation(column).time for column in columns]),
+    }

@@ -1,0 +1,131 @@
+"""A sweep's figure: curves for the best of each method above, and every sampler's measures below."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib import colormaps, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nsh_pymc._figures import COLOURS
+from nsh_pymc._studies.sweep_ranking import over_seeds, remarks, shortlist
+
+_ROWS, _BUDGETS = 24, 5
+_MARKERS = "osD^vPX"
+_COST = "Cost over that of independent draws"
+_PARAMETERS = {
+    "coupling": "Coupling",
+    "noise": "Noise",
+    "step_size": "Step size",
+    "leapfrog_steps": "Leapfrog steps",
+}
+_MEASURES = {
+    "relative_cost": _COST,
+    "lag1": "Lag-1 autocorrelation",
+    "ess_per_draw": "ESS per draw, worst element",
+    "evals_per_draw": "Evaluations per draw",
+}
+
+
+def plot(dataset: xr.Dataset) -> Figure:
+    means = over_seeds(dataset)
+    spread = means.isel(n=np.unique(np.linspace(0, means.sizes["n"] - 1, _BUDGETS).round().astype(int)))
+    rows = shortlist(spread, _ROWS)
+    swept = [key for key in _PARAMETERS if len(np.unique(means[key][_is_given(means, key)])) > 1]
+
+    heights = [4.2, 1.5 + 0.3 * rows.sizes["sampler"]]
+    figure = Figure(figsize=(max(14, 3.5 * (2 + len(swept))), sum(heights)), dpi=110, layout="constrained")
+    top, bottom = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=heights))
+    by_budget, by_lag, *by_parameter = top.subplots(1, 2 + len(swept))
+    _best_of_each_method(by_budget, by_lag, means)
+    if by_budget.containers:
+        top.legend(*by_budget.get_legend_handles_labels(), loc="outside upper left", ncols=3, frameon=False)
+    for ax, key in zip(by_parameter, swept, strict=True):
+        _profile(ax, spread, key)
+    axes = bottom.subplots(1, len(_MEASURES), sharey=True)
+    _dots(axes, rows, means.sizes["sampler"])
+    bottom.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=_BUDGETS, frameon=False
+    )
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _is_given(means: xr.Dataset, key: str) -> np.ndarray:
+    return means[key].values > 0 if key == "leapfrog_steps" else means[key].notnull().values
+
+
+def _style(means: xr.Dataset, i: int) -> dict:
+    """A budget's look, the same in every panel."""
+    colour = colormaps["viridis"](0.8 * i / max(means.sizes["n"] - 1, 1))
+    return {"color": colour, "marker": _MARKERS[i], "markersize": 4.5, "label": f"n = {means['n'].values[i]}"}
+
+
+def _logarithmic(ax: Axes, name: str) -> None:
+    """Plain numbers on a log scale, if the values span enough to need one."""
+    low, high = getattr(ax.dataLim, f"interval{name}")
+    if 0 < 5 * low < high < np.inf:
+        ax.set(**{f"{name}scale": "log"})
+        axis = getattr(ax, f"{name}axis")
+        if high < 300 * low:
+            axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 40 * low else (1, 3)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _best_of_each_method(by_budget: Axes, by_lag: Axes, means: xr.Dataset) -> None:
+    middle = means["n"].values[(means.sizes["n"] - 1) // 2]
+    order = means.sel(n=middle).sortby("cost").dropna("sampler", subset=["cost"])
+    best = order["cost"].to_dataframe().drop_duplicates(["method", "exact"]).index
+    labels = [label for label in means["sampler"].values if label in best]
+    for label, colour, marker in zip(labels, COLOURS, _MARKERS, strict=False):
+        one = means.sel(sampler=label)
+        style: dict = {"color": colour, "marker": marker, "markersize": 4}
+        by_budget.errorbar(
+            one["n"], one["cost"], one["stderr"] * one["independent_cost"], label=label, **style
+        )
+        by_lag.plot(one["lag"], one["autocorrelation"].sel(n=middle), **style)
+    by_budget.plot(means["n"], means["independent_cost"], "_--", color="grey", label="independent draws")
+    by_budget.set(xlabel="Budget n (draws)", ylabel="Cost", title="The best of each method")
+    _logarithmic(by_budget, "x")
+    _logarithmic(by_budget, "y")
+    if means.sizes["n"] <= _BUDGETS:
+        by_budget.set_xticks(means["n"].values)
+    by_lag.axhline(0, color="grey", linestyle="--")
+    by_lag.set(xlabel="Lag (draws)", ylabel="Autocorrelation", title=f"The same, at n = {middle}")
+    by_lag.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+
+
+def _profile(ax: Axes, means: xr.Dataset, key: str) -> None:
+    """Cost against one parameter, at the best of the other settings."""
+    costs = means["relative_cost"].isel(sampler=_is_given(means, key))
+    lowest = pd.DataFrame(costs.values).groupby(costs[key].values).min()
+    for i in range(means.sizes["n"]):
+        ax.plot(lowest.index, lowest[i], **_style(means, i))
+    ax.set(xlabel=_PARAMETERS[key], ylabel=_COST, title=f"With {_PARAMETERS[key].lower()} fixed")
+    ax.legend(frameon=False, fontsize="small")
+    _logarithmic(ax, "y")
+    if key != "coupling":
+        _logarithmic(ax, "x")
+
+
+def _dots(axes: np.ndarray, rows: xr.Dataset, total: int) -> None:
+    y, budgets = np.arange(rows.sizes["sampler"]), rows.sizes["n"]
+    for ax, (key, title) in zip(axes, _MEASURES.items(), strict=True):
+        for i in range(budgets):
+            one, shift = rows.isel(n=i), 0.6 * (i + 0.5) / budgets - 0.3
+            # A bar that reached zero would have no place on a log scale.
+            error = np.minimum(one["stderr"], 0.9 * one[key]) if key == "relative_cost" else None
+            ax.errorbar(one[key], y + shift, xerr=error, linestyle="", **_style(rows, i))
+        for stripe in y[::2]:
+            ax.axhspan(stripe - 0.5, stripe + 0.5, color="0.95", zorder=0)
+        if key != "evals_per_draw":
+            ax.axvline(key != "lag1", color="grey", linestyle="--", linewidth=1)
+        if key != "lag1":
+            _logarithmic(ax, "x")
+        ax.set_xlabel(title)
+    axes[0].set_yticks(y, remarks(rows), fontsize="small")
+    axes[0].set(
+        ylim=(len(y) - 0.5, -0.5), ylabel="Sampler" if len(y) == total else f"{len(y)} of {total:,} samplers"
+    )

@@ -1,0 +1,110 @@
+"""A sweep's section of the summary."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from nsh_pymc._studies._text import markdown
+from nsh_pymc._studies.sweep_ranking import over_seeds, remarks
+
+_ROWS = 12
+
+_COLUMNS = {
+    "cost": "cost",
+    "relative_cost": "over independent",
+    "stderr": "±",
+    "bias": "bias",
+    "lag1": "lag-1 autocorrelation",
+    "ess_per_draw": "ESS per draw",
+    "evals_per_draw": "evaluations per draw",
+}
+
+
+def tables(dataset: xr.Dataset) -> str:
+    means = over_seeds(dataset)
+    budgets = [means.sel(n=n).sortby("cost") for n in means["n"].values]
+    advice = "\n".join(f"- **n = {budget['n'].item()}**: {_advice(budget)}" for budget in budgets)
+    parts = ["Recommended settings:", advice, _source(dataset), *map(_table, budgets), *_troubles(dataset)]
+    return "\n\n".join(parts)
+
+
+def _advice(budget: xr.Dataset) -> str:
+    """The cheapest sampler, with the nearest that lacks its drawbacks, and NUTS for comparison."""
+    usable = budget.dropna("sampler", subset=["cost"])
+    if not usable.sizes["sampler"]:
+        return "every sampler diverged. Try smaller steps, or `auto`."
+    classes = {
+        "": usable["cost"].notnull(),
+        "Among exact samplers, ": usable["exact"],
+        "Among those with no warning, ": ~usable["warned"],
+        "For comparison, ": usable["method"] == "nuts",
+    }
+    sentences: dict[int, str] = {}
+    for opening, members in classes.items():
+        if members.any():
+            best = usable.isel(sampler=(place := int(np.argmax(members.values))))
+            sentences.setdefault(place, f"{opening}{_call(best)} {_merit(best)}.")
+    return " ".join(sentences.values())
+
+
+def _merit(sampler: xr.Dataset) -> str:
+    error = f" ± {sampler['stderr']:.2f}" if sampler["stderr"].notnull() else ""
+    return (
+        f"costs {sampler['relative_cost']:.2f}{error} times independent draws, "
+        f"at {sampler['evals_per_draw']:.1f} evaluations a draw"
+        f"{'' if sampler['exact'] else ', and is biased'}{', with a warning' if sampler['warned'] else ''}"
+    )
+
+
+def _call(sampler: xr.Dataset) -> str:
+    """The Python call that runs a sampler. Its label is the method, then `key=value` for each keyword."""
+    method, *pairs = re.sub("(?<=precondition=)[a-z_]+", r'"\g<0>"', sampler["sampler"].item()).split()
+    if method == "nuts":
+        return f"`pm.sample({', '.join(pairs)})`"
+    keywords = [f"n={sampler['n'].item()}", f'method="{method}"', *pairs]
+    return f"`nsh.sample({', '.join(keywords)})`"
+
+
+def _source(dataset: xr.Dataset) -> str:
+    text = f"Measures are averages over the {dataset.sizes['element']} scored elements, "
+    if "reference_ess" not in dataset.attrs:
+        return text + "whose moments the config gives. Independent draws are taken to be Gaussian."
+    ess, r_hat, diverging = (dataset.attrs[f"reference_{key}"] for key in ("ess", "r_hat", "diverging"))
+    return text + (
+        f"against a NUTS reference with ESS of at least {ess:,.0f}, R-hat of at most {r_hat:.3f} and "
+        f"{diverging:.2%} of draws diverging. Its own error adds up to about {2 / ess:.1g} to each cost."
+    )
+
+
+def _table(budget: xr.Dataset) -> str:
+    total = budget.sizes["sampler"]
+    keep = (np.arange(total) < _ROWS) | (budget["method"] == "nuts").values
+    shown = budget.isel(sampler=keep)
+    frame = pd.DataFrame({title: shown[key].values for key, title in _COLUMNS.items()})
+    frame = frame.map(lambda value: f"{value:.3g}" if np.isfinite(value) else "–")
+    frame.insert(0, f"n = {budget['n'].item()}", remarks(shown))
+    table = frame.to_markdown(
+        index=False, disable_numparse=True, colalign=["left"] + ["right"] * len(_COLUMNS)
+    )
+    return table if keep.all() else f"{table}\n\nThe dataset has all {total:,} samplers."
+
+
+def _troubles(dataset: xr.Dataset) -> list[str]:
+    """A line for each sampler and status other than "ok", with its first finding."""
+    cells = dataset[["status", "message"]].to_dataframe().reset_index().query("status != 'ok'")
+    if cells.empty:
+        return []
+    each = dataset.sizes["n"] * dataset.sizes["seed"]
+    lines = [
+        f"- `{sampler}` {status} in {len(group)} of {each} cells: {_finding(group['message'].iloc[0])}"
+        for (sampler, status), group in cells.groupby(["sampler", "status"], sort=False)
+    ]
+    if len(lines) > _ROWS:
+        lines[_ROWS:] = [f"- The dataset's `status` shows {len(lines) - _ROWS:,} more."]
+    return ["Cells that need a look (the dataset's `message` has the remedies):", "\n".join(lines)]
+
+
+def _finding(message: str) -> str:
+    return markdown(message.split(": ")[0].rstrip(".")) + "."

@@ -1,0 +1,38 @@
+rule study:
+    """Run one built-in study."""
+    input:
+        user_files,
+    output:
+        **PUBLISHED,
+    log:
+        "results/logs/{study}.log",
+    wildcard_constraints:
+        study=one_of(project.built_in),
+    threads: 1
+    resources:
+        mem_mb=per_attempt(2000),
+        runtime=per_attempt(30),
+    params:
+        job=lambda wildcards: project.study_job(wildcards.study),
+        caption=caption,
+    script:
+        "../scripts/study.py"
+
+
+rule summary:
+    """Join every study's caption and tables."""
+    input:
+        expand("results/work/{study}/section.md", study=project.studies),
+    output:
+        report("results/summary.md", caption="../report/summary.rst", category="Summary"),
+    log:
+        "results/logs/summary/join.log",
+    localrule: True
+    threads: 1
+    resources:
+        mem_mb=500,
+        runtime=5,
+    params:
+        job={"name": "summary"},
+    script:
+        "../scripts/summary.py"

@@ -1,0 +1,8 @@
+from nsh_pymc._pipeline import jobs
+
+with jobs.running(snakemake):
+    from nsh_pymc._studies import sweep_cells
+
+    settings, cells = snakemake.params.job["settings"], snakemake.params.cells
+    dataset = sweep_cells.run(settings, cells, snakemake.input.reference, snakemake.threads)
+    jobs.write_dataset(snakemake.output[0], dataset)

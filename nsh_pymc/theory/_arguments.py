@@ -5,15 +5,16 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-# A number, an array or an `xarray.DataArray`. Results are of the same kind as the arguments.
+# A number, an array or an `xarray.DataArray`. Results are labelled if an argument is a DataArray.
 type Grid = Any
 
 
 def require(condition: Any, message: str) -> None:
     """Raise ValueError unless `condition` holds everywhere."""
-    if not np.all(condition):
+    if not np.all(np.asarray(condition)):
         raise ValueError(message)
 
 
@@ -91,6 +92,8 @@ def broadcast(
         result = function(*(None if value is None else np.asarray(value, float) for value in values))
         return tuple(np.asarray(r)[()] for r in result) if len(outputs) > 1 else np.asarray(result)[()]
 
+    # xarray would take a pandas object for a mapping, and apply the function to each entry.
+    plain = [np.asarray(a) if isinstance(a, pd.Series | pd.DataFrame) else a for a in arguments]
     return xr.apply_ufunc(
-        on_arrays, *arguments, input_core_dims=inputs, output_core_dims=outputs, keep_attrs=False
+        on_arrays, *plain, input_core_dims=inputs, output_core_dims=outputs, keep_attrs=False
     )

@@ -96,6 +96,7 @@ def circuit_cost(
     target = check_covariance("target_covariance", np.atleast_2d(target_covariance))
     d, size = len(target), len(matrix)
     require(target.ndim == 2 and d <= size, f"target_covariance must be one matrix of at most {size} rows.")
+    require(np.ndim(n) == 0, "n must be one number: call circuit_cost once for each budget.")
     check_budget(n)
     steps = int(n) if np.isfinite(n) else 0
     if start is None or not steps:
@@ -113,6 +114,7 @@ def circuit_cost(
     squared_bias = np.array([(z.mean(0) ** 2).sum(), ((gap if cross_moments else np.diag(gap)) ** 2).sum()])
 
     variance, carried = np.zeros(2), covariances[:, :, :d] @ scale.T
+    negligible = 1e-20 * np.sqrt(np.abs(np.einsum("iaa->ia", covariances)).min(0))[:, None]
     for lag in range(steps):
         # A stationary circuit has one state that stands for all the pairs at this lag.
         lagged, early, late = scale @ carried[:, :d], z[: len(carried)], z[-len(carried) :]
@@ -124,4 +126,6 @@ def circuit_cost(
         pairs = (2 if lag else 1) * (steps - lag) / steps**2
         variance += pairs * np.mean([trace, square_covariance(lagged, cross_moments) + shifted], axis=1)
         carried = matrix @ carried[: steps - lag - 1]
+        if (np.abs(carried) <= negligible).all():
+            break
     return Cost(float((squared_bias + variance) @ [1, 0.5] / d), np.sqrt(squared_bias / d), variance / d)

@@ -70,6 +70,11 @@ def test_an_exact_circuit_keeps_the_target_and_a_free_one_costs_less():
     assert costs[0] < costs[1] < costs[2] / 2
 
 
+def test_a_huge_budget_stops_summing_once_the_circuit_has_forgotten():
+    cost = theory.circuit_cost(0.8, 0.6, 1.0, 10**9)
+    assert_allclose(cost.variance, theory.moment_cost(0.8, 0.6, 1, 10**9).variance, rtol=1e-10)
+
+
 def test_impossible_circuits_are_refused():
     with pytest.raises(ValueError, match="no stationary law"):
         theory.circuit_cost(1.1 * np.eye(3), 1, TARGET, 5)

@@ -5,6 +5,7 @@ import sys
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given, settings
@@ -90,6 +91,14 @@ def test_weights_broadcast_and_ignore_units():
     xr.testing.assert_allclose(weights, theory.chain_weights(a, 5), atol=1e-8)
     assert_allclose(theory.decoding_weights(np.diag([1e-20, 1e20])), [1, 1e-40])
     assert_allclose(theory.chain_weights(0.9, 1), [1])
+
+
+def test_pandas_objects_count_as_arrays():
+    covariance, values = np.array([[2, 0.5], [0.5, 1]]), [0.1, 0.2]
+    assert_allclose(theory.decoding_weights(pd.DataFrame(covariance)), [0.25, 0.75])
+    assert_allclose(theory.cumulant_kl(pd.Series(values)), 0.015)
+    cost = theory.moment_cost(pd.Series(values), 1, 1, pd.Series([5, 9]))
+    assert_allclose(cost.bias, theory.moment_cost(values, 1, 1, [5, 9]).bias)
 
 
 def test_cumulants_and_discrepancies():

@@ -15,6 +15,7 @@ from nsh_pymc.neural._trials import (
     as_cells,
     as_choices,
     as_table,
+    check_order,
     lengths,
     residuals,
     tails,
@@ -87,6 +88,7 @@ def choice_weights(
         ``edge_excess`` and ``edge_stderr`` compare the first and the last weight with the mean of the others,
         and ``edge_pvalue`` is small only if both exceed it, as the thesis predicts.
     """
+    check_order(evidence, choices)
     align = align if bins is None else "start"
     table = as_table("evidence", evidence, align)
     chose, label = as_choices(choices, len(table), positive)
@@ -156,6 +158,7 @@ def choice_correlation(
     Dataset
         ``correlation``, ``lower``, ``upper`` and ``trials`` by time, which by default is 0 at the last bin.
     """
+    check_order(activity, choices, conditions)
     table = as_table("activity", activity, align)
     chose, label = as_choices(choices, len(table), positive)
     cells = as_cells(conditions, len(table))

@@ -9,6 +9,7 @@ from nsh_pymc._kernels.circuits import gaussian_density, langevin_stream
 from nsh_pymc._kernels.state import Fit, Move, new_chain
 from nsh_pymc._kernels.target import Function, Target
 from nsh_pymc.neural._tree import Seed, as_tree
+from nsh_pymc.neural._trials import as_floats
 from nsh_pymc.theory._arguments import check_covariance, check_finite, check_positive, require
 from nsh_pymc.theory._circuit import as_vector
 
@@ -43,6 +44,7 @@ class LangevinCircuit:
         inputs, d = self._weights.shape
         check_finite(observation_weights=self._weights, dynamics=dynamics)
         check_positive(observation_sd=observation_sd, step_size=step_size)
+        require(np.ndim(step_size) == 0, "step_size must be one number.")
         carry, covariance = (
             np.asarray(m, float) * (1 if np.ndim(m) else np.eye(d)) for m in (dynamics, process_covariance)
         )
@@ -101,7 +103,7 @@ class LangevinCircuit:
         DataTree
             ``posterior["x"]`` is (chain, draw, time, neuron).
         """
-        (inputs, d), y = self._weights.shape, np.asarray(observations, float)
+        (inputs, d), y = self._weights.shape, as_floats(observations)
         y = y.reshape(-1, 1) if y.ndim == inputs == 1 else np.atleast_2d(y)
         require(y.shape[1:] == (inputs,), f"observations must have shape (time, {inputs}), not {y.shape}.")
         require(~np.isinf(y), "observations must be finite, or NaN where not observed.")
@@ -127,5 +129,11 @@ class LangevinCircuit:
             if langevin_stream(*sampler, new_chain(start, d), *stream, rng, out) and not exact:
                 raise ValueError("The network diverged. Use a smaller step_size.")
         tree = as_tree(x=(["time", "neuron"], draws))
-        tree.attrs.update(n=n, exact=int(exact), step_size=self._step_size)
+        # The bias differs by direction, so no one number describes it.
+        stats = dict.fromkeys(["variance_ratio", "predicted_bias", "predicted_cost", "misfit"], np.nan)
+        stats |= {"n": n, "exact": bool(exact), "step_size": self._step_size}
+        tree["sample_stats"] = xr.Dataset(
+            {name: (("chain", "draw"), np.full((chains, n), value)) for name, value in stats.items()},
+            {"chain": np.arange(chains), "draw": np.arange(n)},
+        )
         return tree

@@ -36,11 +36,12 @@ class SparseCoding:
         features = np.asarray(dictionary, float)
         require(features.ndim == 2, f"dictionary must be (input, neuron), not of shape {features.shape}.")
         check_finite(dictionary=features)
-        require(features.any(axis=0), "A column of the dictionary is all zero. Remove that neuron.")
         check_positive(observation_sd=observation_sd, prior_scale=prior_scale)
         self.feedforward = features.T / as_vector("observation_sd", observation_sd, len(features)) ** 2
         overlap = self.feedforward @ features
         self._precision = overlap.diagonal().copy()
+        require(self._precision > 0, "A column of the dictionary is all zero. Remove that neuron.")
+        require(np.isfinite(overlap), "dictionary / observation_sd overflows. Rescale the model.")
         self.lateral = np.diag(self._precision) - overlap
         self._scale = as_vector("prior_scale", prior_scale, len(overlap))
 

@@ -44,7 +44,7 @@ class Ising:
             not lower.count_nonzero() or abs(upper - lower.T).max() <= 1e-9 * abs(matrix).max(),
             "couplings must be symmetric or upper triangular. Use (J + J.T) / 2 or np.triu(J).",
         )
-        require(beta >= 0, f"beta must be at least 0, not {beta}.")
+        require(np.ndim(beta) == 0 and beta >= 0, f"beta must be one number of at least 0, not {beta}.")
         self._couplings = sparse.csr_array(upper + upper.T, dtype=float)
         self._field = as_vector("field", field, shape[0])
         self._beta = float(beta)
@@ -107,6 +107,7 @@ class Hopfield(Ising):
 
     def __init__(self, patterns: ArrayLike, beta: float = np.inf) -> None:
         self._patterns = np.array(patterns, float, ndmin=2)
+        require(self._patterns.ndim == 2, "patterns must be (pattern, spin). Flatten each picture.")
         require(np.abs(self._patterns) == 1, "patterns must hold -1 and 1. Convert bits with 2 * bits - 1.")
         super().__init__(-self._patterns.T @ self._patterns / self._patterns.shape[1], beta)
 
@@ -117,7 +118,10 @@ class Hopfield(Ising):
 
         The posterior also has ``overlap``, (chain, draw, pattern), which is 1 for a perfect match.
         """
-        tree = self.sample(sweeps, tune=0, chains=chains, start=cue, random_seed=random_seed)
+        start = as_vector("cue", cue, self._field.size)
+        tree = self.sample(
+            whole("sweeps", sweeps), tune=0, chains=chains, start=start, random_seed=random_seed
+        )
         overlap = tree["posterior/spins"].values @ self._patterns.T / self._patterns.shape[1]
         tree["posterior"]["overlap"] = xr.DataArray(overlap, dims=("chain", "draw", "pattern"))
         return tree

@@ -78,6 +78,7 @@ def simulate_choices(
         coupling = 0.0
     elif coupling is None:
         coupling = optimal_coupling(noise, 1, n)
+    require(abs(coupling) < 1, "coupling must lie strictly between -1 and 1.")
     z = LinearCircuit(coupling, noise)._states(n, trials, None, rng)[..., 0]
     activity = (shift * variance)[:, None] + np.sqrt(variance)[:, None] * z
     weights = chain_weights(coupling if readout == "optimal" else 0.0, n)
@@ -156,7 +157,8 @@ def detection_power(
     for name in task or {}:
         one_of("A key of task", name, ("noise", "decision_noise", "recording_noise"))
     require(0 < significance < 1 and 0 < power < 1, "significance and power must lie between 0 and 1.")
-    sizes = np.unique([whole("trials", size, 10 * len(budgets)) for size in trials])
+    sizes = np.unique([whole("trials", size, 10 * len(budgets)) for size in np.ravel(trials).tolist()])
+    require(sizes.size > 0, "trials must list at least one size of experiment.")
     count, n = whole("experiments", experiments), whole("n", n, 3)
     shared: dict[str, Any] = {
         "noise": _NOISE,

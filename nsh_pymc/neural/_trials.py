@@ -15,6 +15,23 @@ type Trials = Any
 type Align = Literal["start", "end"]
 
 
+def as_floats(values: Any) -> np.ndarray:
+    """An array in which masked entries and pandas's missing values are NaN."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return values.astype(float).to_numpy()
+    return np.ma.asarray(values, float).filled(np.nan)
+
+
+def check_order(*columns: Any) -> None:
+    """Trials are matched by position, which is surely wrong if pandas labels the same ones in two orders."""
+    labels = [column.index for column in columns if isinstance(column, pd.Series | pd.DataFrame)]
+    require(
+        all(labels[0].equals(other) or set(labels[0]) != set(other) for other in labels[1:]),
+        "The arguments' indexes list the trials in different orders. Align them with sort_index, "
+        "or pass arrays to match them by position.",
+    )
+
+
 def lengths(table: np.ndarray) -> np.ndarray:
     """Each trial's number of bins, up to its last value."""
     return (~np.isnan(table) * np.arange(1, table.shape[1] + 1)).max(axis=1)
@@ -26,9 +43,9 @@ def as_table(name: str, trials: Trials, align: Align = "start") -> np.ndarray:
     shape = f"{name} must be (trial, time), or a list with one row of numbers for each trial."
     if getattr(trials, "ndim", 1) == 2:
         named = set(getattr(trials, "dims", ())) == {"trial", "time"}
-        table = np.ma.asarray(trials.transpose("trial", "time") if named else trials, float).filled(np.nan)
+        table = as_floats(trials.transpose("trial", "time") if named else trials)
     else:
-        rows = [np.ma.asarray(row, float).filled(np.nan) for row in trials]
+        rows = [as_floats(row) for row in trials]
         require(bool(rows) and all(row.ndim == 1 for row in rows), shape)
         table = np.full((len(rows), max(map(len, rows))), np.nan)
         for padded, row in zip(table, rows, strict=True):
@@ -54,14 +71,16 @@ def per_trial(name: str, values: Any, trials: int) -> np.ndarray:
         column.shape == (trials,),
         f"{name} must have one value for each of the {trials} trials, not shape {column.shape}.",
     )
-    require(~pd.isna(column), f"{name} has missing values. Drop those trials.")
+    require(
+        ~pd.isna(column) & (not np.ma.is_masked(values)), f"{name} has missing values. Drop those trials."
+    )
     return column
 
 
 def as_choices(choices: Any, trials: int, positive: Any) -> tuple[np.ndarray, str]:
     """Choices as 0 and 1, and the label that counts as 1: `positive`, or the one that sorts last."""
     column = per_trial("choices", choices, trials)
-    labels = np.unique(column).tolist()
+    labels = sorted(pd.unique(column).tolist(), key=lambda label: (isinstance(label, str), label))
     require(len(labels) == 2, f"choices must take exactly two values, but has {len(labels)}: {labels[:5]}.")
     positive = labels[1] if positive is None else positive
     one_of("positive", positive, labels)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.stats import rankdata
 
 from nsh_pymc._arguments import whole
 from nsh_pymc._results import STAMP
@@ -15,12 +16,25 @@ from nsh_pymc.neural._trials import (
     as_cells,
     as_table,
     bootstrap,
+    check_order,
     lengths,
     per_trial,
     residuals,
     tails,
 )
 from nsh_pymc.theory._arguments import check_positive, require
+
+
+def _growth_pvalue(
+    x: np.ndarray, score: np.ndarray, cells: np.ndarray, resamples: int, rng: np.random.Generator
+) -> float:
+    """A test by shuffling `x`. Squares of spike counts are too skewed for a bootstrap test."""
+    # The m residuals of a cell hold m - 1 independent values. Shuffling would count all m.
+    size = np.bincount(cells)[cells]
+    widened = (score - score.mean()) * np.sqrt(size / (size - 1))
+    shuffled = np.array([rng.permutation(x) @ widened for _ in range(resamples)])
+    tied = 1e-9 * np.abs(x * score).sum()
+    return (1 + np.sum(shuffled >= x @ score - tied)) / (1 + resamples)
 
 
 def variability(
@@ -64,25 +78,25 @@ def variability(
         can move the variance too. ``slope``, ``slope_lower`` and ``slope_upper`` are the variance gained as
         the time doubles; ``slope_pvalue`` tests for growth by shuffling the times.
     """
+    check_order(activity, decision_times, conditions)
     table = as_table("activity", activity)
+    require(not (poisson and (table < 0).any()), "With poisson=True the activity must be raw spike counts.")
     length, bounds = lengths(table), tails(level)
     times = length if decision_times is None else per_trial("decision_times", decision_times, len(table))
     window = whole("window", int(length[length > 0].min()) if window is None else window)
     kept = (length >= window) & ~np.isnan(table[:, :window]).all(axis=1)
-    cells, table, times = (
-        as_cells(conditions, len(table))[kept],
-        table[kept, :window],
-        times[kept].astype(float),
-    )
+    cells = as_cells(conditions, len(table))[kept]
+    table, times = table[kept, :window], times[kept].astype(float)
     check_positive(decision_times=times)
     distinct, group = np.unique(times, return_inverse=True)
     if len(distinct) > whole("groups", groups, 2):
-        group = pd.qcut(times, groups, labels=False, duplicates="drop")
+        group = ((rankdata(times) - 0.5) / len(times) * groups).astype(int)
     require(len(np.unique(group)) > 1, "Trials that fill the window must have two decision times or more.")
 
-    squares = residuals(table, cells * len(distinct) + group) ** 2 - (table if poisson else 0)
+    cells = cells * len(distinct) + group
+    squares = residuals(table, cells) ** 2 - (table if poisson else 0)
     score, mean = (pd.DataFrame(values).mean(axis=1).to_numpy() for values in (squares, table))
-    score, mean, times, group = (values[~np.isnan(score)] for values in (score, mean, times, group))
+    score, mean, times, group, cells = (v[~np.isnan(score)] for v in (score, mean, times, group, cells))
     member = group[:, None] == np.unique(group)
     require(member.shape[1] > 1, "Two decision times must each have two trials in one condition.")
     x = np.log2(times) - np.log2(times).mean()
@@ -99,10 +113,7 @@ def variability(
     columns = {"variance": value[1:], "lower": lower[1:], "upper": upper[1:], "trials": member.sum(axis=0)}
     columns["mean"] = mean @ member / columns["trials"]
     slopes = {"slope": value[0], "slope_lower": lower[0], "slope_upper": upper[0]}
-    # Squares of spike counts are skewed enough to double a bootstrap test's false positives.
-    shuffled = np.array([rng.permutation(x) @ score for _ in range(resamples)])
-    tied = 1e-9 * np.abs(x * score).sum()
-    slopes["slope_pvalue"] = (1 + np.sum(shuffled >= x @ score - tied)) / (1 + resamples)
+    slopes["slope_pvalue"] = _growth_pvalue(x, score, cells, resamples, rng)
     return xr.Dataset(
         {name: ("decision_time", column) for name, column in columns.items()} | slopes,
         {"decision_time": [np.median(times[inside]) for inside in member.T]},
@@ -161,6 +172,7 @@ def timescale(
         ``autocorrelation`` and ``fit`` by lag; ``timescale`` and ``n = world_timescale / timescale``, each
         with ``_lower`` and ``_upper``.
     """
+    check_order(activity, conditions)
     check_positive(bin_width=bin_width, world_timescale=world_timescale)
     table, bounds = as_table("activity", activity), tails(level)
     max_lag = int(np.clip(2 * np.median(lengths(table)) / 3, 3, 100)) if max_lag is None else max_lag

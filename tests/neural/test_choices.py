@@ -44,6 +44,13 @@ def test_positive_units_and_named_dimensions():
     assert_allclose(result["weight"] * 1e-9, neural.choice_weights(EVIDENCE, CHOSE)["weight"], rtol=1e-5)
 
 
+def test_nullable_columns_and_mixed_labels():
+    table = pd.DataFrame(EVIDENCE).astype("Float64").mask(EVIDENCE > 2)
+    result = neural.choice_weights(table, ["right" if chose else 0 for chose in CHOSE])
+    expected = neural.choice_weights(np.where(EVIDENCE > 2, np.nan, EVIDENCE), CHOSE)
+    assert_allclose(result["weight"], expected["weight"])
+
+
 def test_unequal_trials():
     for form in (RAGGED, np.where(ABSENT, np.nan, EVIDENCE), np.ma.array(EVIDENCE, mask=ABSENT)):
         assert_fit(neural.choice_weights(form, CHOSE), EVIDENCE * ~ABSENT)
@@ -108,6 +115,8 @@ def test_conditions_remove_a_shared_stimulus():
         (EVIDENCE, np.ones(600), "exactly two"),
         (EVIDENCE, LENGTHS, "exactly two"),
         (EVIDENCE, [np.nan, *["left"] * 599], "missing"),
+        (EVIDENCE, np.ma.masked_array(CHOSE, EVIDENCE[:, 0] > 2), "missing"),
+        (pd.DataFrame(EVIDENCE)[::-1], pd.Series(CHOSE), "different orders"),
         (EVIDENCE[:, 0], CHOSE, "one row"),
         (EVIDENCE * np.inf, CHOSE, "finite"),
     ],

@@ -6,6 +6,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+import nsh_pymc as nsh
 from nsh_pymc import neural, theory
 
 WORLD = {
@@ -32,6 +33,19 @@ def test_the_network_follows_its_weights_and_has_the_known_bias():
     assert_allclose(np.cov((np.diff(x, axis=0) - drift).T), 0.09 * np.eye(2), atol=1e-3)
     assert_allclose(x.mean(0), [0.366675555, -0.320978601], atol=0.025)
     assert_allclose(np.cov(x.T), [[0.679638, 0.149364], [0.149364, 0.325365]], rtol=0.05)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_the_summary_says_when_the_network_is_biased(exact):
+    tree = neural.LangevinCircuit(**WORLD, step_size=0.7).run([Y, Y], 20, exact=exact, random_seed=1)
+    assert (nsh.summary(tree)["notes"].str.contains("biased") != exact).all()
+    assert nsh.estimate(tree)["x_mean"].sizes["time"] == 2
+
+
+def test_a_masked_input_is_not_observed():
+    circuit = neural.LangevinCircuit(**WORLD, step_size=0.3)
+    masked = circuit.run(np.ma.masked_equal([[1, 999, 2]], 999), random_seed=1)
+    xr.testing.assert_equal(masked, circuit.run([[1, np.nan, 2]], random_seed=1))
 
 
 def test_a_stream_with_gaps_samples_each_exact_posterior():

@@ -48,6 +48,18 @@ def test_intervals_cover_and_a_random_walk_fakes_no_growth():
     assert_allclose(np.mean(covered, axis=0), 0.8, atol=0.12)
 
 
+def test_two_trials_in_each_condition_fake_no_growth():
+    rng, times, conditions = np.random.default_rng(1), np.repeat([1, 4], 40), np.arange(80) % 20
+    options = {"conditions": conditions, "resamples": 59, "random_seed": rng}
+    tests = [neural.variability(rng.normal(size=(80, 4)), times, **options) for _ in range(400)]
+    assert 0.02 < np.mean([test["slope_pvalue"] <= 0.05 for test in tests]) < 0.08
+
+
+def test_one_common_decision_time_leaves_a_group_for_the_rest():
+    result = neural.variability(chains(0.5, 300, 4), np.r_[np.ones(280), 2:22], resamples=20, random_seed=1)
+    assert result["trials"].values.tolist() == [280, 20]
+
+
 def test_conditions_and_spiking_noise_are_removed():
     rng = np.random.default_rng(0)
     stimulus, times = rng.choice([10, 30], 8000), rng.choice([0.5, 2.0], 8000)
@@ -89,6 +101,8 @@ def test_power_rises_with_trials_while_controls_stay_quiet():
         (lambda: neural.timescale(np.eye(6), 0.1, max_lag=6), "too short"),
         (lambda: neural.timescale(np.ones((6, 9)), 0.1), "same in every trial"),
         (lambda: neural.simulate_choices(10, code="ppc"), "code"),
+        (lambda: neural.variability(-np.eye(4), [1, 1, 2, 2], poisson=True), "spike counts"),
+        (lambda: neural.detection_power([]), "trials"),
         (lambda: neural.detection_power([5]), "trials"),
     ],
 )

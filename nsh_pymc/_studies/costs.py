@@ -137,6 +137,7 @@ def plot(dataset: xr.Dataset) -> Figure:
         trade.plot(
             d["tried"], sum(d[f"simulated_{name}"] for name in names), color=line.get_color(), **POINTS
         )
+    trade.plot([], [], color=GREY, label="sampler", **POINTS)
     trade.set(xlabel="coupling", ylabel="moment cost", title=f"The moment cost at n = {n}")
     trade.set_ylim(0, 1.8 * (d["bias"] + d["variance"]).median())
 

@@ -50,9 +50,8 @@ class _Observer:
             "cores": 1,
             "progressbar": False,
         }
-        with warnings.catch_warnings(
-            action="ignore", category=nsh.SamplingWarning
-        ):  # Poor steps are the subject.
+        # Poor steps are the subject.
+        with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
             return self._sampler.sample(
                 draws, initvals={"x": mode}, random_seed=self.rng, **options, **settings
             )
@@ -99,9 +98,7 @@ def _estimators(source: np.ndarray, pool: np.ndarray) -> dict[str, float]:
     log_likelihood = _cues.log_likelihoods(_NEURONS, pool)
     peak = log_likelihood[:, 1:-1].argmax(1) + 1
     below, top, above = np.take_along_axis(log_likelihood, peak[:, None] + np.arange(-1, 2), 1).T
-    between = (above - below) / (
-        2 * (2 * top - above - below)
-    )  # the vertex of a parabola through three points
+    between = (above - below) / (2 * (2 * top - above - below))  # the vertex of their parabola
     precision, shift = _NEURONS.population_code(pool)
     estimates = {
         "maximum likelihood": _cues.GRID[peak] + between.clip(-1, 1) * np.diff(_cues.GRID)[0],
@@ -140,7 +137,7 @@ def run(
     pool = rng.poisson(_NEURONS.rates(source))
     many, few, steps = _typical(pool, trials), _typical(pool, tuned_trials), np.unique([0, *step_sizes])
     # A short step mixes slowly, so it needs more draws for the same precision.
-    lengths = [round(draws * np.clip(0.7 / step**2, 1, 5)) if step else draws for step in steps]
+    lengths = [round(draws * np.clip(1.2 / step**2, 1, 5)) if step else draws for step in steps]
     table = [_mixing(observer, many, length, step, n) for length, step in zip(lengths, steps, strict=True)]
     scan = [_mixing(observer, few, draws, step, n) for step in _SCAN]
     tuned = [observer.sample(c, 1, n=n, method="langevin")["sample_stats/step_size"].item() for c in few]

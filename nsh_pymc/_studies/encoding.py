@@ -63,7 +63,7 @@ def _plot_model(ax: Any, guesses: Sequence[str], title: str) -> None:
 def plot(dataset: xr.Dataset) -> Figure:
     figure, (trace, encoded, laws, one, many, memory) = panels(2, 3)
     rate, variance = dataset["rate"], dataset["autocovariance"].sel(lag=0)
-    trace.plot(dataset["trace"], linewidth=1, label=f"coupling {dataset['coupling'].values[-1]:g}")
+    trace.plot(dataset["trace"], linewidth=0.6, label=f"coupling {dataset['coupling'].values[-1]:g}")
     trace.set(xlabel="time step", ylabel="firing rate, rescaled", title="Figure 1: a firing rate")
     coarse = dataset[["trace_density"]].coarsen(rate=5).mean()
     width = np.diff(coarse["rate"])[0]

@@ -90,6 +90,8 @@ def plot(dataset: xr.Dataset) -> Figure:
         sizes, dataset["best_langevin_cost"], "--", color=COLOURS[0], label="Langevin at its best noise"
     )
     cost.plot(sizes, 2 / sizes, ":", color=GREY, label="independent draws")
+    cost.set_ylim(bottom=0.4 * dataset["cost"].min())
+    cost.plot([], [], color=GREY, label="simulated", **POINTS)
     cost.set(xlabel="budget n", ylabel="moment cost", title=f"{dataset.sizes['neuron']} dimensions")
     cost.set_xticks(sizes, sizes.values)
     cost.set_xticks([], minor=True)

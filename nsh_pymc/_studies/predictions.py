@@ -122,8 +122,9 @@ def plot(dataset: xr.Dataset) -> Figure:
         )
         _plot_band(correlation, sample, own, "correlation", colour, label)
         _plot_band(variance, d["decision_time"], own, "variance", colour, f"{_CODES[i]} code")
-        power.semilogx(d["trials"], own["power"], "o-", color=colour, label=own["prediction"].item())
-        power.plot(d["trials"], own["false_positives"], "x:", color=colour, label="its control")
+        name = own["prediction"].item()
+        power.semilogx(d["trials"], own["power"], "o-", color=colour, label=name)
+        power.plot(d["trials"], own["false_positives"], "x:", color=colour, label=f"{name}, control")
     power.axhline(d.attrs["power"], color=GREY, linewidth=0.6, label="power wanted")
     decay.plot(d["lag"], d["autocorrelation"], label="spike counts", **POINTS)
     decay.plot(d["lag"], d["fit"], label=f"fit: {d['timescale']:.0f} ms, n = {d['n']:.1f}")
@@ -136,6 +137,8 @@ def plot(dataset: xr.Dataset) -> Figure:
     decay.set(xlabel="lag, ms", ylabel="autocorrelation", title="Table 2: the budget of a neuron")
     power.set(xlabel="trials", ylabel="share of experiments that detect it", title="Power")
     power.set_yticks(np.linspace(0, 1, 6))
+    variance.set_xticks(d["decision_time"], [f"{n:g}" for n in d["decision_time"].values])
+    variance.minorticks_off()
     for ax in (weights, correlation):
         ax.locator_params(axis="x", integer=True)
     for ax in (weights, correlation, variance):

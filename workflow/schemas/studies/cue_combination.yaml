@@ -18,7 +18,7 @@ properties:
     description: Draws in each trial, after 300 of burn-in. Short steps get up to five times as many.
     type: integer
     minimum: 1000
-    default: 4000
+    default: 5000
   n:
     description: The budget for which the step size is tuned.
     type: integer

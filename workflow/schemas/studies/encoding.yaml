@@ -17,7 +17,7 @@ properties:
     description: Time steps in the trace.
     type: integer
     minimum: 20
-    default: 500
+    default: 1500
   draws:
     description: Draws that are simulated at each coupling.
     type: integer

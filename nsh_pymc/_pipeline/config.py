@@ -36,17 +36,18 @@ def load(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None)
     then in the working folder, beside `files`, and in the shipped workflow.
     """
     local = [path for path in (Path("config.yaml"), Path("config/config.yaml")) if path.is_file()]
-    config: dict[str, Any] = {}
-    home = ROOT
-    for path in [ROOT / "config" / "config.yaml", *local[:1], *files]:
-        layer = read(path)
-        sweeps = layer.get("sweeps")
+    layers = [dict(overrides or {})]
+    for base in [*reversed(files), *local[:1], ROOT / "config" / "config.yaml"]:
+        layers.append(read(base))
+        sweeps = layers[-1].get("sweeps")
         if isinstance(sweeps, dict) and any(isinstance(s, dict) and "model" in s for s in sweeps.values()):
-            config, home = {}, Path(path).parent
-        _amend(config, layer)
-    _amend(config, dict(overrides or {}))
-    folders = [home, Path(), *(Path(path).parent for path in reversed(files)), ROOT]
-    return _studies(config, folders)
+            break
+    config: dict[str, Any] = {}
+    for layer in reversed(layers):
+        update_config(config, layer)
+        if "sweeps" in layer and not (layer["sweeps"] and is_on(layer["sweeps"])):
+            config["sweeps"] = {}
+    return _studies(config, [base.parent, Path(), *(path.parent for path in reversed(files)), ROOT])
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -60,7 +61,8 @@ def read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}, line {line} is not valid YAML: {error.problem}.") from None
+        problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
+        raise InputError(f"{path}, line {line} is not valid YAML: {problem}.") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines of the form `key: value`.")
     return content
@@ -82,13 +84,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _amend(config: dict[str, Any], layer: dict[str, Any]) -> None:
-    update_config(config, layer)
-    if "sweeps" in layer and not (layer["sweeps"] and is_on(layer["sweeps"])):
-        config["sweeps"] = {}
-
-
 def _studies(config: dict[str, Any], folders: list[Path]) -> dict[str, Study]:
+    sweep_schema = read(SCHEMAS / "sweep.yaml")
+    if key := next((key for key in config if key in sweep_schema["properties"]), None):
+        raise InputError(f"{key} belongs to a sweep. Write it as sweeps: {{NAME: {{{key}: ...}}}}.")
     top = conform(config, read(SCHEMAS / "config.yaml"), "", lambda path, _: path)
     schemas = {path.stem: read(path) for path in sorted(SCHEMAS.glob("studies/*.yaml"))}
     reject_unknown(top["studies"], schemas, "studies")
@@ -103,7 +102,7 @@ def _studies(config: dict[str, Any], folders: list[Path]) -> dict[str, Study]:
         settings.pop("enabled", None)
         if is_sweep:
             grid.check(settings, key)
-        stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", name)).lstrip("-")[:40] or "_"
+        stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", name)).strip("-_")[:40] or "sweep"
         if clash := [other.name for taken, other in studies.items() if taken.casefold() == stem.casefold()]:
             raise InputError(f"{key} and {clash[0]} would both write {stem}.nc. Rename the sweep.")
         seed = grid.derive_seed(top["seed"], name)
@@ -112,7 +111,6 @@ def _studies(config: dict[str, Any], folders: list[Path]) -> dict[str, Study]:
     for name, schema in schemas.items():
         if is_on(entry := top["studies"].get(name, top["all_studies"])):
             add(name, entry, schema, schema["examples"][0] if top["miniature"] else {}, False)
-    sweep_schema = read(SCHEMAS / "sweep.yaml")
     for name, entry in top["sweeps"].items():
         if is_on(entry):
             add(name, entry, sweep_schema, {}, True)

@@ -20,17 +20,18 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def running(snakemake: Any) -> Iterator[None]:
-    """Send a job's output to its log, and a failure's cause to the terminal. Import studies inside this."""
+def running(snakemake: Any) -> Iterator[dict[str, Any]]:
+    """The job. Output goes to its log, and a failure's cause to the terminal. Import studies inside this."""
+    job = json.loads(snakemake.params.job)
     os.environ["NUMBA_NUM_THREADS"] = str(snakemake.threads)  # Snakemake limits BLAS and OpenMP itself.
     with open(snakemake.log[0], "w", buffering=1, encoding="utf-8") as log:
         try:
             with redirect_stdout(log), redirect_stderr(log):
-                yield
+                yield job
         except Exception as error:
             traceback.print_exc(file=log)
             kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-            sys.exit(f"Error in {snakemake.params.job['name']}: {kind}{error}")
+            sys.exit(f"Error in {job['name']}: {kind}{error}")
         finally:
             print(f"CPU time: {sum(os.times()[:4]):.1f} s", file=log)
 
@@ -71,4 +72,4 @@ def publish(study: ModuleType, dataset: "xr.Dataset", job: dict[str, Any], outpu
     title, caption, tables = markdown(job["name"]), markdown(study.CAPTION), study.tables(dataset).strip()
     figure = f"![{title}](figures/{Path(output.figure).name})"
     write_text(output.section, f"## {title}\n\n{caption}\n\n{figure}\n\n{tables}\n")
-    write_text(output.caption, MarkdownIt("js-default").render(f"{caption}\n\n{tables}"))
+    write_text(output.caption, MarkdownIt("js-default").render(f"**{title}**\n\n{caption}\n\n{tables}"))

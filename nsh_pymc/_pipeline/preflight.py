@@ -1,25 +1,28 @@
-"""Try users' model files before any job starts."""
+"""Before any job starts, each study that reads users' files tries them with its `check(settings)`."""
 
 import json
 import os
 import subprocess
 import sys
 from dataclasses import asdict
+from importlib import import_module
 
 from nsh_pymc._pipeline.config import Study
-from nsh_pymc._studies._user import InputError, load
+from nsh_pymc._studies._user import InputError
+
+_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
 def check(studies: list[Study]) -> None:
     """Raise an `InputError` if a model of `studies` cannot be used. Users' code runs in its own process."""
-    if models := [asdict(study) for study in studies if study.settings.get("model") in study.files]:
+    if models := [asdict(study) for study in studies if study.files]:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
             input=json.dumps(models),
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8"},
+            env=os.environ | dict.fromkeys(_THREADS, "1") | {"PYTHONIOENCODING": "utf-8"},
         )
         if done.returncode:
             message = done.stderr.rpartition("\0")[2].strip()
@@ -27,14 +30,11 @@ def check(studies: list[Study]) -> None:
 
 
 def _main() -> None:
-    from nsh_pymc._studies import sweep_model
-
     for study in (Study(**fields) for fields in json.load(sys.stdin)):
+        module = import_module(f"nsh_pymc._studies.{'sweep_model' if study.is_sweep else study.name}")
         try:
-            if study.is_sweep:
-                sweep_model.check(study.settings)
-            else:
-                load(study.settings["model"], study.settings["function"])
+            if hasattr(module, "check"):
+                module.check(study.settings)
         except ValueError as error:
             # The NUL parts the message from whatever the model printed.
             sys.exit(f"\0{'sweeps' if study.is_sweep else 'studies'}.{study.name}: {error}")

@@ -1,14 +1,16 @@
 """What the rules ask about a run: each job's input files and parameters."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from nsh_pymc._pipeline import fingerprints, grid
 from nsh_pymc._pipeline.config import Study
 from nsh_pymc._pipeline.jobs import write_text
 
 _MODEL = ("model", "function", "var_names", "moments", "seed")
+_STUDIES = Path("results/work/studies.json")
 
 
 class Project:
@@ -25,8 +27,14 @@ class Project:
             earlier = json.loads(file.read_text()) if file.exists() else {}
             self._plans[stem] = grid.plan(self._cells[stem], earlier, studies[stem].settings["cells_per_job"])
 
-    def save_plans(self) -> None:
-        """Keep the batches for the next run. Planning from them again, as cluster jobs do, is harmless."""
+    @classmethod
+    def saved(cls) -> Self:
+        """The project as the run began, whatever has happened to the config since."""
+        return cls({stem: Study(**fields) for stem, fields in json.loads(_STUDIES.read_text()).items()})
+
+    def save(self) -> None:
+        """Keep the settings for this run's cluster jobs, and the batches for them and for the next run."""
+        write_text(_STUDIES, json.dumps({stem: asdict(study) for stem, study in self.studies.items()}))
         for stem, plan in self._plans.items():
             write_text(_plan_file(stem), json.dumps(plan))
 
@@ -42,26 +50,29 @@ class Project:
         known = settings["moments"] and set(settings["var_names"]) <= set(settings["moments"])
         return [] if known else [f"results/work/{stem}/reference.nc"]
 
-    def study_job(self, stem: str) -> dict[str, Any]:
+    def study_job(self, stem: str) -> str:
         study = self.studies[stem]
-        job = self._job(stem, "sweep" if study.is_sweep else stem, *study.settings)
-        return job | ({"samplers": grid.samplers(study.settings)} if study.is_sweep else {})
+        if study.is_sweep:
+            return self._job(stem, "sweep", *study.settings, samplers=grid.samplers(study.settings))
+        return self._job(stem, stem, *study.settings)
 
-    def reference_job(self, stem: str) -> dict[str, Any]:
+    def reference_job(self, stem: str) -> str:
         return self._job(stem, "sweep_reference", *_MODEL, "reference")
 
-    def batch_job(self, stem: str) -> dict[str, Any]:
+    def batch_job(self, stem: str) -> str:
         return self._job(stem, "sweep_cells", *_MODEL, "draws", "chains", "tune", "order")
 
-    def _job(self, stem: str, module: str, *keys: str) -> dict[str, Any]:
-        """All that a job's result depends on: Snakemake reruns the job when any of it changes."""
+    def _job(self, stem: str, module: str, *keys: str, **extras: Any) -> str:
+        """All that a job's result depends on, as JSON: Snakemake reruns the job when any of it changes."""
         study = self.studies[stem]
-        return {
+        job = {
             "name": study.name,
             "settings": {key: study.settings[key] for key in sorted(keys)},
             "files": {file: fingerprints.of_file(file) for file in sorted(study.files)},
             "code": fingerprints.of_code(f"_studies.{module}", "_pipeline.jobs"),
         }
+        # The report quotes this inside a script element, which a user's "</script>" would end.
+        return json.dumps(job | extras).replace("<", r"\u003c")
 
 
 def _plan_file(stem: str) -> Path:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from difflib import get_close_matches
@@ -33,7 +34,8 @@ def conform(value: Any, schema: Schema, key: str, locate: Callable[[str, str], s
     if "object" in types and isinstance(value, dict):
         value = _mapping(value, schema, key, locate)
     elif "array" in types and (isinstance(value, list) or types <= {"array", "null"}):
-        items = value if isinstance(value, list) else [] if value is None else [value]
+        blank = value is None and not _takes_null(schema.get("items", {}))
+        items = value if isinstance(value, list) else [] if blank else [value]
         if not items and schema.get("minItems"):
             raise InputError(f"{key} is empty. Give it at least one value.")
         value = [conform(item, schema.get("items", {}), key, locate) for item in items]
@@ -41,6 +43,8 @@ def conform(value: Any, schema: Schema, key: str, locate: Callable[[str, str], s
         value = _mapping({}, schema, key, locate)
     elif "shorthand" in schema:
         value = _mapping({schema["shorthand"]: value}, schema, key, locate)
+    elif value is None and types:
+        raise InputError(f"{key} has no value. Give it one, or remove the key.")
     else:
         value = _scalar(value, types, schema.get("enum", []))
     if isinstance(value, float) and not math.isfinite(value):
@@ -75,6 +79,10 @@ def _types(schema: Schema) -> set[str]:
     return {given} if isinstance(given, str) else set(given)
 
 
+def _takes_null(schema: Schema) -> bool:
+    return "null" in _types(schema) or None in schema.get("enum", [])
+
+
 def _mapping(value: dict, schema: Schema, key: str, locate: Callable[[str, str], str]) -> dict[str, Any]:
     properties, others = schema.get("properties", {}), schema.get("additionalProperties", {})
     value = {str(name): item for name, item in value.items()}
@@ -95,6 +103,9 @@ def _scalar(value: Any, types: set[str], options: list[Any]) -> Any:
         word = value.strip().lower()
         if ("null" in types or None in options) and word in _NULLS:
             return None
+        for option in options:  # NUTS and LinearGaussian stand for nuts and linear_gaussian.
+            if isinstance(option, str) and re.sub("[ _-]", "", word) == option.lower().replace("_", ""):
+                return option
         if "boolean" in types and word in _SWITCHES:
             return _SWITCHES[word]
         if types & {"number", "integer"} or any(isinstance(option, int | float) for option in options):

@@ -17,15 +17,20 @@ def plain_errors():
         sys.exit(f"Error: {error}")
 
 
-with plain_errors():
-    project = Project(load(workflow.config_settings.configfiles, workflow.config_settings.config))
+if workflow.is_main_process:
+    with plain_errors():
+        project = Project(load(workflow.config_settings.configfiles, workflow.config_settings.config))
+else:
+    project = Project.saved()
 
+# Cluster jobs read the saved project, so --config is kept from their scripts, where a shell would expand it.
+workflow.config_settings.config_args = []
 
 onstart:
     pending = {job.wildcards.get("study") for job in workflow.dag.needrun_jobs()}
     with plain_errors():
         preflight.check([study for stem, study in project.studies.items() if stem in pending])
-    project.save_plans()
+    project.save()
 
 
 def one_of(stems):
@@ -33,7 +38,8 @@ def one_of(stems):
 
 
 def user_files(wildcards):
-    return project.studies[wildcards.study].files
+    # Snakemake would take braces for a wildcard. Every file's digest is in `params` in any case.
+    return [file for file in project.studies[wildcards.study].files if "{" not in file]
 
 
 def caption(wildcards, output):

@@ -33,6 +33,6 @@ rule summary:
         mem_mb=500,
         runtime=5,
     params:
-        job={"name": "summary"},
+        job=lambda wildcards: '{"name": "summary"}',
     script:
         "../scripts/summary.py"

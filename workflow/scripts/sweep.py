@@ -1,8 +1,7 @@
 from nsh_pymc._pipeline import jobs
 
-with jobs.running(snakemake):
+with jobs.running(snakemake) as job:
     from nsh_pymc._studies import sweep
 
-    job = snakemake.params.job
     dataset = sweep.gather(snakemake.input, job["samplers"], job["settings"])
     jobs.publish(sweep, dataset, job, snakemake.output)

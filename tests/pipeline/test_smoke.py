@@ -1,0 +1,42 @@
+"""config/smoke.yaml, run from an empty folder."""
+
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.image import imread
+
+from nsh_pymc._pipeline.config import SCHEMAS
+
+SMOKE = ("--configfile", "config/smoke.yaml")
+STUDIES = ["gaussian", "eight_schools", *sorted(path.stem for path in SCHEMAS.glob("studies/*.yaml"))]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, run):
+    folder = tmp_path_factory.mktemp("smoke")
+    run(folder, *SMOKE)
+    return folder / "results"
+
+
+def test_every_study_leaves_a_dataset_a_figure_and_tables(results):
+    summary = (results / "summary.md").read_text(encoding="utf-8")
+    for study in STUDIES:
+        dataset = xr.load_dataset(results / f"datasets/{study}.nc")
+        assert dataset.data_vars, study
+        assert not any("dim_" in dim for dim in dataset.dims), study
+        assert dataset.attrs["nsh_format_version"] == 1
+        assert "seed" in json.loads(dataset.attrs["settings"])
+        assert "pymc" in json.loads(dataset.attrs["versions"])
+        assert imread(results / f"figures/{study}.png").std() > 0
+        assert "|--" in summary.split(f"## {study}\n")[1].split("\n## ")[0].replace(":", ""), study
+
+    schools = xr.load_dataset(results / "datasets/eight_schools.nc")
+    assert schools["cost"].dims == ("sampler", "n", "seed")
+    assert np.isfinite(schools["cost"].sel(sampler=["nuts", "langevin"])).all()
+    np.testing.assert_allclose(schools["target_mean"].sel(element=["mu", "tau"]), [4.4, 3.6], atol=0.7)
+
+
+def test_a_second_run_does_nothing(results, run):
+    assert "Nothing to be done" in run(results.parent, *SMOKE)

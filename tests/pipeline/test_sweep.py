@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from nsh_pymc._pipeline import PACKAGE, fingerprints, grid, jobs
+from nsh_pymc._studies import sweep, sweep_cells, sweep_model, sweep_reference
+
+MOMENTS = {"x": {"mean": [3, -1], "sd": 2}}
+
+
+def swept(settings):
+    cells = list(grid.cells(settings).values())
+    jobs.write_dataset("batch.nc", sweep_cells.run(settings, cells, [], 1))
+    return sweep.gather(["batch.nc"], grid.samplers(settings), settings)
+
+
+def test_costs_match_theory_and_a_diverging_cell_is_recorded(settings):
+    samplers = [
+        {"method": "langevin", "exact": False, "step_size": 50, "leapfrog_steps": 1, "precondition": None},
+        {"method": "linear_gaussian", "coupling": 0},
+        {"method": "linear_gaussian", "exact": False},
+    ]
+    dataset = swept(settings(moments=MOMENTS, samplers=samplers, n=[5, 10], seeds=[1, 2], draws=4000))
+    diverged, independent, best = (dataset.isel(sampler=i) for i in range(3))
+    assert (diverged["status"] == "diverged").all()
+    assert diverged["cost"].isnull().all()
+    np.testing.assert_allclose(independent["relative_cost"].mean("seed"), 1, rtol=0.08)
+    np.testing.assert_allclose(independent["ess_per_draw"].mean(), 1, rtol=0.15)
+    np.testing.assert_allclose(best["relative_cost"].mean("seed"), [0.585, 0.701], rtol=0.08)
+    assert list(dataset["element"].values) == ["x[left]", "x[right]"]
+    assert {dataset[key].dtype.kind for key in ("n", "seed", "leapfrog_steps", "divergences")} == {"i"}
+    text = sweep.tables(dataset)
+    assert '- **n = 10**: `nsh.sample(n=10, method="linear_gaussian", exact=False)` costs 0.' in text
+    assert "diverged in 4 of 4 cells" in text
+
+    lost = dataset.isel(sampler=[0], n=[0], seed=[0])
+    assert "every sampler diverged" in sweep.tables(lost)
+    sweep.plot(lost).savefig("figure.png")
+
+
+def test_the_reference_finds_the_moments_or_is_refused(settings):
+    short = {"draws": 500, "tune": 200, "chains": 2, "min_ess": 200, "max_r_hat": 1.05}
+    found = sweep_reference.run(settings(reference=short), 1)
+    np.testing.assert_allclose(found["target_mean"], [3, -1], atol=0.3)
+    np.testing.assert_allclose(found["target_sd"], 2, rtol=0.15)
+    with pytest.raises(ValueError, match=r"the ESS of x\[.*below reference.min_ess"):
+        sweep_reference.run(settings(reference=short | {"draws": 100, "min_ess": 1e4, "max_r_hat": 2}), 1)
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed", "keys", "message"),
+    [
+        ("2, dims", "1 / 0, dims", {}, r"model.py, line 6: ZeroDivisionError"),
+        ("as model:", "as model", {}, r"model.py, line 5: SyntaxError"),
+        ("return model", "return", {}, "returned NoneType"),
+        ("2, dims", "-2, dims", {}, r"model.py: .*\bx\b"),
+        ("2, dims", "1 + __import__('random').random(), dims", {}, "a different model each time"),
+        ("", "", {"function": "make"}, "has no function 'make'"),
+        ("", "", {"var_names": "y"}, "var_names names y, but the model has only x"),
+        ("", "", {"moments": {"x": {"mean": [1, 2, 3], "sd": 1}}}, r"moments.x.mean .* shape is \(2,\)"),
+    ],
+)
+def test_a_faulty_model_is_named_before_sampling(settings, clean, typed, keys, message):
+    Path("model.py").write_text(Path("model.py").read_text().replace(clean, typed))
+    with pytest.raises(ValueError, match=message):
+        sweep_model.check(settings(**keys))
+
+
+def test_a_failed_write_leaves_the_old_dataset_whole(folder):
+    jobs.write_dataset("out/result.nc", xr.Dataset({"a": 1}))
+    with pytest.raises(ValueError, match="serialize"):
+        jobs.write_dataset("out/result.nc", xr.Dataset({"a": 2, "b": ("i", [{}, {}])}))
+    assert [path.name for path in (folder / "out").iterdir()] == ["result.nc"]
+    assert xr.load_dataset("out/result.nc")["a"] == 1
+
+
+def test_a_job_depends_on_just_the_code_that_it_imports():
+    kernel, figure = PACKAGE / "_kernels/langevin.py", PACKAGE / "_studies/sweep_figure.py"
+    assert {kernel, figure} & fingerprints.sources("_studies.sweep_cells") == {kernel}
+    assert {kernel, figure} & fingerprints.sources("_studies.sweep") == {figure}

@@ -50,6 +50,12 @@ def current_data(model: pm.Model) -> dict[str, np.ndarray]:
     return {v.name: v.get_value() for v in model.data_vars if hasattr(v, "get_value")}
 
 
+def observed_data(model: pm.Model) -> list[str]:
+    """The names of the `pm.Data` that are observations."""
+    sources = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+    return [name for name in current_data(model) if model[name] in sources]
+
+
 def compiled(model: pm.Model, previous: dict[str, str], learn: list[str], var_names: list[str]) -> "OneStep":
     """A `OneStep`, which filters of one model share."""
     shapes = [value.shape for value in current_data(model).values()]
@@ -102,9 +108,8 @@ class OneStep:
             k: pytensor.shared(np.zeros(shape), k, shape=shape) for k, shape in self.data.shapes.items()
         }
         observations = {rv: uncast(model.rvs_to_values[rv]) for rv in model.observed_RVs}
-        sources = set(ancestors(observations.values()))
         counts = [value for rv, value in observations.items() if rv.dtype.startswith("int")]
-        self.observed = [name for name in self._floats if model[name] in sources]
+        self.observed = observed_data(model)
         self.whole = [k for k in self._floats if model[k] in counts or np.dtype(model[k].dtype).kind != "f"]
 
         names = list(dict.fromkeys([*(rv.name for rv in model.free_RVs), *previous, *var_names]))

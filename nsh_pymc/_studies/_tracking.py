@@ -4,6 +4,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy.signal import lfilter
+from scipy.special import softmax
+
+from nsh_pymc.neural._population import Population
+
+PERSISTENCE, PROCESS_VARIANCE = 0.9, 6.84
+"""The poster's moving source, whose stationary sd is 6."""
 
 
 class Linear(NamedTuple):
@@ -21,9 +30,7 @@ class Linear(NamedTuple):
         process = 0.3 * root @ root.T / states + 0.1 * np.eye(states)
         return cls(0.95 * np.linalg.qr(turn)[0], process, loadings / np.sqrt(states), 0.7)
 
-    def model(self) -> Any:
-        import pymc as pm
-
+    def model(self) -> pm.Model:
         with pm.Model() as model:
             x = pm.MvNormal(
                 "x", self.dynamics @ pm.Data("x_prev", np.zeros(len(self.dynamics))), self.process
@@ -49,8 +56,8 @@ class Linear(NamedTuple):
         y = rng.normal(x @ self.loadings.T, self.noise)
         return x, np.where(rng.random(y.shape) < missing, np.nan, y)
 
-    def kalman(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The exact filter's means and sds."""
+    def exact(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The Kalman filter's means and sds."""
         mean, covariance = np.zeros(len(self.dynamics)), np.zeros_like(self.process)
         means, sds = np.empty((2, len(y), len(mean)))
         for t, seen in enumerate(~np.isnan(y)):
@@ -66,6 +73,75 @@ class Linear(NamedTuple):
             covariance = (covariance + covariance.T) / 2
             means[t], sds[t] = mean, np.sqrt(np.diag(covariance))
         return means, sds
+
+
+class Volatility(NamedTuple):
+    """``x = persistence * x_prev + N(0, sd²)`` is the log variance of ``y``, from x_prev = 0."""
+
+    persistence: float = 0.95
+    sd: float = 0.3
+
+    def model(self) -> pm.Model:
+        with pm.Model() as model:
+            x = pm.Normal("x", self.persistence * pm.Data("x_prev", 0.0), self.sd)
+            pm.Normal("returns", 0, pm.math.exp(x / 2), observed=pm.Data("y", 0.0))
+        return model
+
+    def move(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.persistence * x + self.sd * rng.standard_normal(x.shape)
+
+    def log_likelihood(self, x: np.ndarray, y: float) -> np.ndarray:
+        return -(x + y**2 * np.exp(-x)) / 2
+
+    def simulate(self, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        x = lfilter([self.sd], [1, -self.persistence], rng.standard_normal(steps))
+        return x, rng.normal(0, np.exp(x / 2))
+
+    def exact(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The exact filter's means and sds, on a grid."""
+        grid = np.linspace(-8, 8, 401) * self.sd / np.sqrt(1 - self.persistence**2)
+        transition = np.exp(-(((grid[:, None] - self.persistence * grid) / self.sd) ** 2) / 2)
+        beliefs = np.zeros((len(y), grid.size))
+        beliefs[-1, grid.size // 2] = 1
+        for t, observation in enumerate(y):
+            beliefs[t] = transition @ beliefs[t - 1] * softmax(self.log_likelihood(grid, observation))
+            beliefs[t] /= beliefs[t].sum()
+        mean = beliefs @ grid
+        return mean, np.sqrt(beliefs @ grid**2 - mean**2)
+
+
+def source_model(neurons: Population) -> pm.Model:
+    """The poster's moving source `x`, seen through `counts`. Its dynamics are data, so that they can be changed."""
+    with pm.Model() as model:
+        prediction = pm.Data("persistence", PERSISTENCE) * pm.Data("x_prev", 0.0)
+        x = pm.Normal("x", prediction, pm.Data("process_sd", PROCESS_VARIANCE**0.5))
+        pm.Poisson("spikes", neurons.rates(x), observed=pm.Data("counts", np.zeros(len(neurons.gains), int)))
+    return model
+
+
+def simulate_source(
+    neurons: Population, steps: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The source's path from 0, and the spike counts."""
+    x = lfilter([PROCESS_VARIANCE**0.5], [1, -PERSISTENCE], rng.standard_normal(steps))
+    return x, rng.poisson(neurons.rates(x)).astype(float)
+
+
+def source_kalman(neurons: Population, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means and sds of the Kalman filter on the Gaussian likelihood. Only whole populations may be NaN."""
+    path, mean, variance = [], 0.0, 0.0
+    for precision, shift in zip(*neurons.population_code(np.nan_to_num(counts)), strict=True):
+        predicted = PERSISTENCE**2 * variance + PROCESS_VARIANCE
+        variance = 1 / (1 / predicted + precision)
+        mean = variance * (PERSISTENCE * mean / predicted + shift)
+        path.append((mean, variance**0.5))
+    means, sds = np.transpose(path)
+    return means, sds
+
+
+def moments(tree: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
+    """The filtered means and sds of `x`."""
+    return tree["filtered/x_mean"].data, tree["filtered/x_sd"].data
 
 
 def bootstrap(

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._jit import jit, kernel
-from nsh_pymc._kernels.chain import refresh, transition
+from nsh_pymc._kernels.chain import refresh
 from nsh_pymc._kernels.filtering.decode import decode, factorise, fitted, spread
 from nsh_pymc._kernels.filtering.joint import Frame, Joint
 from nsh_pymc._kernels.filtering.learn import carry_scores, improve
 from nsh_pymc._kernels.filtering.linalg import add, cholesky, solve
 from nsh_pymc._kernels.filtering.peak import FOUND, UNBOUNDED, Peak, locate, widen
 from nsh_pymc._kernels.filtering.tracker import Memory, Plan, Tracker
+from nsh_pymc._kernels.langevin import langevin
 from nsh_pymc._kernels.state import Chain, Move, copy, dot
 
 _ACCEPTANCE = 0.7
@@ -96,7 +97,7 @@ def _sample(
     copy(joint.row, rows[0])
     acceptance = 0.0
     for t in range(n):
-        outcome = transition(plan.target, plan.unit, move, chain, rng)
+        outcome = langevin(plan.target, plan.unit, move, chain, rng)
         copy(joint.row if outcome.moved else rows[max(t - 1, 0)], rows[t])
         widen(peak.low, peak.high, rows[t])
         peak.walled[0] |= chain.proposal.logp[0] == -np.inf

@@ -1,90 +1,113 @@
-"""Targets that are hard for a Gaussian fit, with their true quantiles.
+"""Targets that are hard for a Gaussian fit.
 
-Each is a prior that can be drawn exactly, times a Potential. The truth comes from weighted prior draws.
+Each function adds its variables to the model in context, and returns `SIZE` independent draws of the first element
+of some of them, made without PyMC.
 """
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import stats
 
-LEVELS = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
+SIZE = 2_000_000
 EFFECTS, ERRORS = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]], float)
+RAW = {"default_transform": None}
+
+Truth = dict[str, np.ndarray]
+rng = np.random.default_rng(0)
 
 
-def funnel(spread: float, d: int) -> None:
+def _resampled(draws: Truth, log_weights: np.ndarray) -> Truth:
+    weights = np.nan_to_num(np.exp(log_weights - np.nanmax(log_weights)))
+    rows = np.searchsorted(np.cumsum(weights), (np.arange(SIZE) + 0.5) / SIZE * weights.sum())
+    return {name: x[rows] for name, x in draws.items()}
+
+
+def funnel(spread: float, d: int) -> Truth:
     pm.Normal("x", 0, pt.exp(pm.Normal("v", 0, spread) / 2), shape=d)
+    v = rng.normal(0, spread, SIZE)
+    return {"v": v, "x": rng.normal(0, np.exp(v / 2))}
 
 
-def schools(centred: bool) -> None:
+def schools(centred: bool) -> Truth:
     mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
     theta = pm.Normal("theta", mu, tau, shape=8) if centred else mu + tau * pm.Normal("z", shape=8)
-    pm.Potential("data", pm.logp(pm.Normal.dist(theta, ERRORS), EFFECTS))
+    pm.Normal("y", theta, ERRORS, observed=EFFECTS)
+    prior = {"mu": rng.normal(0, 5, SIZE), "tau": 5 * np.abs(rng.standard_cauchy(SIZE))}
+    terms = (
+        stats.norm.logpdf(effect, prior["mu"], np.hypot(prior["tau"], error))
+        for effect, error in zip(EFFECTS, ERRORS, strict=True)
+    )
+    return _resampled(prior, sum(terms))
 
 
-def ridge(bend: float, width: float) -> None:
+def ridge(bend: float, width: float) -> Truth:
     pm.Normal("y", bend * pm.Normal("x") ** 2, width)
+    x = rng.normal(size=SIZE)
+    return {"x": x, "y": rng.normal(bend * x**2, width)}
 
 
-def ring() -> None:
+def ring() -> Truth:
     radius = pt.sqrt((pm.Normal("x", 0, 2, shape=2) ** 2).sum())
     pm.Potential("ring", -(((radius - 3) / 0.2) ** 2) / 2)
+    x = rng.normal(0, 2, (2, SIZE))
+    return _resampled({"x": x[0]}, -(((np.hypot(*x) - 3) / 0.2) ** 2) / 2)
 
 
-def undefined(gap: bool) -> None:
-    x = pm.Normal("x", shape=2)
-    pm.Potential("root", pt.sqrt((x[0] - 1.2) ** 2 - 0.3 if gap else x[0] + 1))
+def undefined(under_root: Callable) -> Truth:
+    pm.Potential("root", pt.sqrt(under_root(pm.Normal("x", shape=2)[0])))
+    x = rng.normal(size=SIZE)
+    with np.errstate(invalid="ignore"):
+        return _resampled({"x": x}, np.sqrt(under_root(x)))
 
 
-def scales() -> None:
+def scales() -> Truth:
     size = np.logspace(-6, 6, 7)
-    pm.Normal("x", size * (3 + pm.Normal("common")), size / 3)
+    x = pm.Normal("x", size * (3 + pm.Normal("common")), size / 3)
+    pm.Deterministic("largest", x[-1])
+    unit = rng.normal(3, np.hypot(1, 1 / 3), SIZE)
+    return {"x": size[0] * unit, "largest": size[-1] * unit}
 
 
-def modes(weights: list[float], means: list[float], sds: list[float], d: int = 1) -> None:
-    pm.Mixture("x", weights, [pm.MvNormal.dist(np.full(d, m), np.eye(d) * s**2) for m, s in zip(means, sds, strict=True)])
+def modes(weights: list[float], means: list[float], sds: list[float], d: int = 1) -> Truth:
+    parts = [pm.MvNormal.dist(np.full(d, m), np.eye(d) * s**2) for m, s in zip(means, sds, strict=True)]
+    pm.Mixture("x", weights, parts)
+    which = rng.choice(len(weights), SIZE, p=weights)
+    return {"x": rng.normal(np.take(means, which), np.take(sds, which))}
 
 
-RAW = {"default_transform": None}
+def plain(law: stats.rv_continuous, family: type, *parameters: float, **keywords: object) -> Truth:
+    family("x", *parameters, **keywords)
+    return {"x": law.rvs(SIZE, random_state=rng)}
+
+
 TARGETS = {
-    "funnel, 10 dimensions": lambda: funnel(3, 9),
-    "mild funnel": lambda: funnel(1.5, 2),
-    "centred eight schools": lambda: schools(True),
-    "non-centred eight schools": lambda: schools(False),
-    "curved ridge": lambda: ridge(0.5, 0.5),
-    "narrow curved ridge": lambda: ridge(2, 0.1),
+    "funnel, 10 dimensions": partial(funnel, 3, 9),
+    "mild funnel": partial(funnel, 1.5, 2),
+    "centred eight schools": partial(schools, True),
+    "non-centred eight schools": partial(schools, False),
+    "curved ridge": partial(ridge, 0.5, 0.5),
+    "narrow curved ridge": partial(ridge, 2, 0.1),
     "ring": ring,
-    "Student t, 5 degrees": lambda: pm.StudentT("x", 5, shape=3),
-    "Student t, 2.5 degrees": lambda: pm.StudentT("x", 2.5, shape=5),
-    "Cauchy": lambda: pm.Cauchy("x", 0, 1, shape=2),
-    "multivariate t, 3 degrees": lambda: pm.MvStudentT("x", 3, mu=np.zeros(10), scale=np.eye(10)),
-    "gamma, shape 0.1": lambda: pm.Gamma("x", 0.1, 1, shape=2),
-    "skew normal": lambda: pm.SkewNormal("x", alpha=20, shape=2),
-    "untransformed log-normal": lambda: pm.LogNormal("x", 0, 1, **RAW),
-    "untransformed exponential": lambda: pm.Exponential("x", 1, shape=2, **RAW),
-    "untransformed uniform": lambda: pm.Uniform("x", 0, 1, shape=3, **RAW),
-    "beta(0.2, 0.2)": lambda: pm.Beta("x", 0.2, 0.2),
-    "NaN half-plane": lambda: undefined(False),
-    "NaN gap": lambda: undefined(True),
+    "Student t, 5 degrees": partial(plain, stats.t(5), pm.StudentT, 5, shape=3),
+    "Student t, 2.5 degrees": partial(plain, stats.t(2.5), pm.StudentT, 2.5, shape=5),
+    "Cauchy": partial(plain, stats.cauchy(), pm.Cauchy, 0, 1, shape=2),
+    "multivariate t, 3 degrees": partial(
+        plain, stats.t(3), pm.MvStudentT, 3, mu=np.zeros(10), scale=np.eye(10)
+    ),
+    "gamma, shape 0.1": partial(plain, stats.gamma(0.1), pm.Gamma, 0.1, 1, shape=2),
+    "skew normal": partial(plain, stats.skewnorm(20), pm.SkewNormal, 20, shape=2),
+    "untransformed log-normal": partial(plain, stats.lognorm(1), pm.LogNormal, 0, 1, **RAW),
+    "untransformed exponential": partial(plain, stats.expon(), pm.Exponential, 1, shape=2, **RAW),
+    "untransformed uniform": partial(plain, stats.uniform(), pm.Uniform, 0, 1, shape=3, **RAW),
+    "beta(0.2, 0.2)": partial(plain, stats.beta(0.2, 0.2), pm.Beta, 0.2, 0.2),
+    "NaN half-plane": partial(undefined, lambda x: x + 1),
+    "NaN gap": partial(undefined, lambda x: (x - 1.2) ** 2 - 0.3),
     "scales 1e-6 to 1e6": scales,
-    "two modes": lambda: modes([0.7, 0.3], [-4, 4], [0.5, 0.5]),
-    "two modes, 5 dimensions": lambda: modes([0.5, 0.5], [-2, 2], [0.5, 0.5], 5),
-    "narrow and wide modes": lambda: modes([0.2, 0.8], [-1.5, 3], [0.05, 1]),
+    "two modes": partial(modes, [0.7, 0.3], [-4, 4], [0.5, 0.5]),
+    "two modes, 5 dimensions": partial(modes, [0.5, 0.5], [-2, 2], [0.5, 0.5], 5),
+    "narrow and wide modes": partial(modes, [0.2, 0.8], [-1.5, 3], [0.05, 1]),
 }
-
-
-def build(name: str) -> pm.Model:
-    with pm.Model() as model:
-        TARGETS[name]()
-    return model
-
-
-def quantiles(model: pm.Model, size: int = 2_000_000) -> dict[str, np.ndarray]:
-    """The true quantiles at `LEVELS` of each free variable's first and last element, (level, 2)."""
-    log_weight = pt.as_tensor(sum((p.sum() for p in model.potentials), 0.0))
-    ends = [rv.ravel()[[0, -1]] for rv in model.free_RVs]
-    *draws, log_weights = pm.draw([*ends, log_weight], size, random_seed=0)
-    weights = np.nan_to_num(np.exp(log_weights - np.nanmax(log_weights)))
-    return {
-        rv.name: np.quantile(x, LEVELS, axis=0, weights=weights, method="inverted_cdf")
-        for rv, x in zip(model.free_RVs, draws, strict=True)
-    }

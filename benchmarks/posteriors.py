@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 
 
 def eight_schools(d: dict) -> None:
@@ -97,3 +98,19 @@ def reference(database: Path, name: str) -> dict[str, np.ndarray]:
     for label in chains[0]:
         columns.setdefault(label.split("[")[0], []).append(np.concatenate([c[label] for c in chains]))
     return {variable: np.column_stack(draws) for variable, draws in columns.items()}
+
+
+def standardise(tree: xr.DataTree, truth: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """A result's draws (chain, draw, element) in units of the reference; and the cost of one independent draw."""
+    exact = np.hstack(list(truth.values()))
+    mean, sd = exact.mean(0), exact.std(0)
+    draws = [tree["posterior"][name].values for name in truth]
+    z = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws], axis=2)
+    return (z - mean) / sd, 1 + (((exact - mean) / sd) ** 2).var(0) / 2
+
+
+def relative_cost(tree: xr.DataTree, truth: dict[str, np.ndarray], w: int) -> np.ndarray:
+    """Each element's cost in windows of w draws, over that of independent draws."""
+    z, single = standardise(tree, truth)
+    windows = z[:, : z.shape[1] // w * w].reshape(-1, w, z.shape[2])
+    return (windows.mean(1) ** 2 + ((windows**2).mean(1) - 1) ** 2 / 2).mean(0) * w / single

@@ -25,6 +25,7 @@ from nsh_pymc._tuning.warmup import Warmup
 _STATS = {
     "model_logp": np.float64,
     "mean_tree_accept": np.float64,
+    "distance": np.float64,
     "diverging": bool,
     "n_evals": np.int64,
     "n": np.int64,
@@ -115,7 +116,8 @@ class _LiveChain:
             chain.current.x[:], self._stale = x, True
         if self._interleaved:
             self._interleaved.advance(chain.current.x)
-            record.lp[0], record.acceptance_rate[0], record.diverging[0] = np.nan, np.nan, False
+            record.lp[0] = record.acceptance_rate[0] = record.distance[0] = np.nan
+            record.diverging[0] = False
             if self._interleaved.finished or not tuning:
                 self._finish(self._interleaved.warmup)
                 self._interleaved = None
@@ -130,6 +132,7 @@ class _LiveChain:
         stats = self._constants | {
             "model_logp": record.lp[0],
             "mean_tree_accept": record.acceptance_rate[0],
+            "distance": record.distance[0],
             "diverging": record.diverging[0],
             "n_evals": chain.n_evals[0] - self._counted,
         }

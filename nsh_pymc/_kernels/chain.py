@@ -12,19 +12,19 @@ from nsh_pymc._kernels.target import Function, Target, call, log_density
 
 
 class Record(NamedTuple):
-    """A chain's draws (draw, width) and their statistics (draw,)."""
+    """A chain's draws (draw, width) and their statistics (draw,). `distance` is the largest white coordinate."""
 
     values: np.ndarray
     lp: np.ndarray
     acceptance_rate: np.ndarray
+    distance: np.ndarray
     diverging: np.ndarray
     n_evals: np.ndarray
 
 
 def new_record(shape: tuple[int, ...], width: int) -> Record:
-    return Record(
-        np.empty((*shape, width)), *(np.empty(shape, kind) for kind in (float, float, bool, np.int64))
-    )
+    kinds = (float, float, float, bool, np.int64)
+    return Record(np.empty((*shape, width)), *(np.empty(shape, kind) for kind in kinds))
 
 
 @kernel
@@ -53,6 +53,14 @@ def refresh(target: Target, fit: Fit, move: Move, chain: Chain) -> None:
         gradient = point.gradient if move.langevin else point.gradient[:0]
         point.logp[0] = log_density(target, point.x, gradient, chain.n_evals)
     adopt(fit, chain)
+
+
+@kernel
+def _largest(z: np.ndarray) -> float:
+    largest = 0.0
+    for i in range(z.size):
+        largest = max(largest, abs(z[i]))
+    return largest
 
 
 @jit
@@ -84,6 +92,7 @@ def run(
             call(expand, chain.current.x, values[t])
         record.lp[t] = chain.current.logp[0]
         record.acceptance_rate[t] = outcome.acceptance
+        record.distance[t] = _largest(chain.current.z)
         record.diverging[t] = outcome.diverging
         record.n_evals[t] = chain.n_evals[0] - counted
         counted = chain.n_evals[0]

@@ -47,6 +47,7 @@ def langevin(target: Target, fit: Fit, move: Move, chain: Chain, rng: np.random.
     for _ in range(move.leapfrog_steps):
         for i in range(velocity.size):
             velocity[i] += kick * new.force[i]
+            new.z[i] += velocity[i]
         apply_stretch(fit, velocity, chain.scratch, np.bool_(False))
         for i in range(velocity.size):
             new.x[i] += fit.scale[i] * chain.scratch[i]

@@ -19,16 +19,21 @@ def linear_gaussian(target: Target, fit: Fit, move: Move, chain: Chain, rng: np.
     The proposal is reversible for a reference law of scale noise / sqrt(1 - coupling²), so the exact chain
     accepts on the ratio of target to reference. With finite `dof` the reference is Student's t, written as a
     scale mixture: the noise is multiplied by a scale drawn given z. That bounds the ratio in tails where a
-    Gaussian reference would leave the chain stuck.
+    Gaussian reference would leave the chain stuck. With probability `jitter` the move is up to twenty times
+    shorter, about the same reference, so that the chain can also creep in and out of such places.
     """
     old, new, d = chain.current, chain.proposal, fit.mean.size
     precision = (1 - move.coupling**2) / move.noise**2
     radius2 = precision * dot(old.z, old.z)
-    noise = move.noise
+    coupling, noise = move.coupling, move.noise
+    u = rng.random() if move.jitter > 0 else 1.0
+    if u < move.jitter:
+        angle = np.arccos(coupling) * np.exp(-3 * u / move.jitter)
+        coupling, noise = np.cos(angle), np.sin(angle) / np.sqrt(precision)
     if move.dof < np.inf:
         noise *= np.sqrt((move.dof + radius2) / (2 * rng.standard_gamma((move.dof + d) / 2)))
     for i in range(d):
-        new.z[i] = move.coupling * old.z[i] + noise * rng.standard_normal()
+        new.z[i] = coupling * old.z[i] + noise * rng.standard_normal()
     apply_stretch(fit, new.z, chain.scratch, np.bool_(False))
     for i in range(d):
         new.x[i] = fit.mean[i] + fit.scale[i] * chain.scratch[i]

@@ -38,7 +38,7 @@ class Point(NamedTuple):
     """A position with what is cached there.
 
     `x` holds the d coordinates that move, then any context that the density reads and kernels leave alone.
-    The linear-Gaussian kernel keeps `z`; the Langevin kernel keeps `gradient` and its white form, `force`.
+    `z` is their white form. The Langevin kernel also keeps `gradient` and its white form, `force`.
     """
 
     x: np.ndarray

@@ -20,6 +20,10 @@ def whiten(fit: Fit, x: np.ndarray) -> np.ndarray:
     return _stretched(fit, (x - fit.mean) / fit.scale, -1)
 
 
+def whiten_gradient(fit: Fit, gradient: np.ndarray) -> np.ndarray:
+    return _stretched(fit, gradient * fit.scale, 1)
+
+
 def colour(fit: Fit, z: np.ndarray) -> np.ndarray:
     return fit.mean + fit.scale * _stretched(fit, z, 1)
 

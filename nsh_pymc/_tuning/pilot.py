@@ -72,6 +72,17 @@ class Pilot:
         z = (x - self.mean) / self.sd
         return np.cumprod(np.broadcast_to(z, (self.order, *z.shape)), axis=0)
 
+    def largest_step(self) -> float:
+        """The longest leapfrog step that the target's stiffest places should bear.
+
+        Such places are too rare for probes to find, yet a chain that sticks in them gets the tails wrong. They
+        show as gradients with heavier tails than a Gaussian's, measured here by the eighth moment.
+        """
+        squares = fits.whiten_gradient(self.fit, self.warmup.pilot.gradient) ** 2
+        stiffness = (((squares * squares) ** 2).mean(0) / 105) ** (1 / 8)
+        excess = stiffness / np.sqrt(squares.mean(0))
+        return float(np.min(0.8 * np.maximum(1, 2 / excess) / stiffness, where=excess > 1.25, initial=np.inf))
+
     def forecast(self, move: Move) -> Forecast:
         if move not in self._forecasts:
             self._forecasts[move] = self._exact(move) if move.exact else self._unadjusted(move)

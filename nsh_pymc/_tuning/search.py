@@ -20,7 +20,8 @@ from nsh_pymc._tuning.warmup import WALKERS
 GAUSSIAN = 0.15
 """The misfit below which the closed form is taken without a search."""
 
-_LINEAR_GAUSSIAN_MISFIT = 0.7  # Beyond it, a pilot is too short to see where that chain would stick.
+_SAFE_MISFIT = 0.35  # Beyond it, a pilot is too short to see where the linear-Gaussian chain would stick.
+_LOCAL_MISFIT = 0.7  # Beyond it, that chain may do best with small steps.
 _GRADIENT_WORK, _DRAW_WORK = 2.0, 2.0  # In evaluations of the value alone.
 
 Shift = Callable[[Move, int], Move]
@@ -82,23 +83,28 @@ def langevin(pilot: Pilot, settings: Settings, n: int) -> Move:
     angle = float(np.arccos(closed_form.exact_coupling(n, settings.order)))
     duration = angle * (float((pilot.sd / fits.marginal_sd(pilot.fit)).max()) if plain else 1.0)
     family = Move(True, step_size=np.inf) if plain else pilot.warmup.cautious(True)
-    step = settings.step_size or adapted_step(pilot, family, duration)
+    limit = np.inf if settings.step_size or pilot.misfit < GAUSSIAN else pilot.largest_step()
+    step = settings.step_size or min(adapted_step(pilot, family, duration), limit)
     steps = settings.leapfrog_steps or int(np.clip(np.ceil(duration / step - 0.4), 1, MAX_LEAPFROG_STEPS))
     move = Move(True, step_size=float(step), leapfrog_steps=int(steps))
     if not plain:
         ideal = float(2 * np.sin(angle / steps / 2))
         jitter = min(0.01 + 0.08 * pilot.misfit, 0.1)
         move = move._replace(
-            step_size=ideal if step > 1.3 else min(step, ideal), compensation=1.0, jitter=jitter
+            step_size=min(ideal, limit if step > 1.3 else step), compensation=1.0, jitter=jitter
         )
         if pilot.misfit < GAUSSIAN:
             return move
+
+    def limited(shift: Shift) -> Shift:
+        return lambda move, sign: shifted if (shifted := shift(move, sign)).step_size <= limit else move
+
     if settings.leapfrog_steps is None:
         for keep_duration in (True, False) if settings.step_size is None else (False,):
             move = descend(
-                move, partial(_at_equal_work, pilot), partial(_resize, keep_duration=keep_duration)
+                move, partial(_at_equal_work, pilot), limited(partial(_resize, keep_duration=keep_duration))
             )
-    return move if settings.step_size else descend(move, partial(_at_budget, pilot, n), scale_step)
+    return move if settings.step_size else descend(move, partial(_at_budget, pilot, n), limited(scale_step))
 
 
 def _recouple(move: Move, sign: int, keep_noise: bool) -> Move:
@@ -113,7 +119,7 @@ def linear_gaussian(pilot: Pilot, settings: Settings, n: int) -> Move:
     dof = 3 + 1.2 * warmup.d / max(pilot.misfit, 0.03)
     width = 1.0
     coupling = closed_form.exact_coupling(n, settings.order)
-    if pilot.misfit > _LINEAR_GAUSSIAN_MISFIT:
+    if pilot.misfit > _LOCAL_MISFIT:
         width = float(
             np.sqrt(np.median((fits.whiten(pilot.fit, warmup.pilot.x[:, : warmup.d]) ** 2).mean(1)))
         )
@@ -127,12 +133,14 @@ def linear_gaussian(pilot: Pilot, settings: Settings, n: int) -> Move:
 
     if settings.noise is None and pilot.misfit < GAUSSIAN:
         return move
+    if settings.coupling is None and settings.noise is None:
+        move = move._replace(jitter=float(np.clip(pilot.misfit - 0.3, 0, 0.4)))
     if settings.coupling is None:
         if settings.noise is not None:
             matched = float(np.sqrt(max(1 - (move.noise / width) ** 2, 0)))
             move = min((move._replace(coupling=a) for a in (coupling, matched, -matched)), key=score)
         move = descend(move, score, partial(_recouple, keep_noise=settings.noise is not None))
-    if settings.noise is None and pilot.misfit > _LINEAR_GAUSSIAN_MISFIT:
+    if settings.noise is None and pilot.misfit > _LOCAL_MISFIT:
         move = descend(move, score, lambda move, sign: move._replace(noise=move.noise * 1.15**sign))
     return move
 
@@ -140,7 +148,7 @@ def linear_gaussian(pilot: Pilot, settings: Settings, n: int) -> Move:
 def best(pilot: Pilot, settings: Settings, n: int) -> Move:
     if settings.needs_linear_gaussian or not pilot.warmup.has_gradient:
         return linear_gaussian(pilot, settings, n)
-    if settings.needs_langevin or pilot.misfit > _LINEAR_GAUSSIAN_MISFIT:
+    if settings.needs_langevin or pilot.misfit > _SAFE_MISFIT:
         return langevin(pilot, settings, n)
     move = linear_gaussian(pilot, settings, n)
     if _at_equal_work(pilot, move) < 1.1 * _work(Move(True)):  # Langevin could hardly do better.

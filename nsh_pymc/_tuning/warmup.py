@@ -14,7 +14,7 @@ from nsh_pymc._tuning.loops import Draws, explore
 
 WALKERS = 4
 _WINDOWS = (0.025, 0.05, 0.1, 0.2, 0.4)  # Draws per walker, as fractions of `tune`.
-_NEAR_GAUSSIAN = 0.5  # The misfit below which the last two windows add nothing.
+_NEAR_GAUSSIAN = 0.3  # The misfit below which the last two windows add nothing.
 
 Runner = Callable[[Iterable[Callable[[], Any]], Iterable[np.ndarray]], list[Any]]
 

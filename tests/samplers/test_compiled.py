@@ -1,0 +1,126 @@
+import _thread
+
+import arviz as az
+import matplotlib
+import numba
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+
+import nsh_pymc as nsh
+from nsh_pymc._threads import Workers
+
+QUIET = {"random_seed": 1, "progressbar": False}
+
+
+def test_the_result_matches_pymc(regression):
+    ours = nsh.sample(20, model=regression.model, chains=2, random_seed=1)
+    step = nsh.Langevin(model=regression.model)
+    theirs = pm.sample(20, tune=20, chains=2, cores=1, step=step, model=regression.model, **QUIET)
+    assert set(ours.children) == set(theirs.children)
+    xr.testing.assert_equal(*(xr.zeros_like(tree["posterior"].to_dataset()) for tree in (ours, theirs)))
+    for group in "observed_data", "constant_data":
+        xr.testing.assert_equal(ours[group].to_dataset(), theirs[group].to_dataset())
+    beta = ours["posterior"]["beta"].values
+    assert np.allclose(ours["posterior"]["line"], beta[..., :1] + beta[..., 1:] * np.linspace(-1, 1, 50))
+
+
+@pytest.mark.parametrize("settings", [{}, {"method": "langevin"}, {"method": "langevin", "exact": False}])
+def test_a_seed_gives_one_answer_on_any_cores(skewed, settings):
+    one, three, other = (
+        skewed.sampler.sample(50, cores=cores, random_seed=seed, progressbar=False, **settings)["posterior"][
+            "x"
+        ]
+        for cores, seed in [(1, 1), (3, 1), (1, 2)]
+    )
+    xr.testing.assert_equal(one, three)
+    assert not np.isin(one, other).any()
+    assert len(np.unique(one[:, 0, 0])) == 4
+
+
+def test_new_data_need_no_compilation(regression):
+    regression.sampler.sample(10, **QUIET)
+    x = np.linspace(-1, 1, 400)
+    pm.set_data({"x": x, "y": -3 * x + 0.5 * np.resize([-1, 1], 400)}, regression.model)
+    with numba.core.event.install_recorder("numba:compile") as compilations:
+        tree = regression.sampler.sample(500, **QUIET)
+    assert not compilations.buffer
+    assert tree["posterior"]["beta"].mean(["chain", "draw"]).values == pytest.approx([0, -3], abs=0.02)
+    assert tree["posterior"]["line"].shape[-1] == tree["observed_data"]["seen"].size == 400
+
+
+def test_reused_tuning_costs_about_n_evaluations(regression):
+    before = regression.sampler.sample(4000, n=10, method="linear_gaussian", **QUIET)
+    pm.set_data({"y": regression.model["y"].get_value() + 0.1}, regression.model)
+    few = regression.sampler.sample(10, reuse_tuning=True, **QUIET)
+    assert few["posterior"].attrs["warmup_evals"] == 0
+    assert (few["sample_stats"]["n_evals"].sum("draw") == 11).all()
+    after = regression.sampler.sample(4000, reuse_tuning=True, **QUIET)
+    shift = (after["posterior"]["beta"] - before["posterior"]["beta"]).mean(["chain", "draw"])
+    assert shift.values == pytest.approx([0.1, 0], abs=0.015)
+    with pytest.raises(ValueError, match="continues the last call"):
+        regression.sampler.sample(10, n=3, reuse_tuning=True)
+
+
+def test_initvals_are_kept_and_other_starts_jittered(regression):
+    still = {"step_size": 1e-9, "precondition": None, "tune": 0}
+    first = regression.sampler.sample(1, initvals={"sigma": 2.0}, **still, **QUIET)["posterior"]
+    assert first["sigma"].values == pytest.approx(2)
+    assert first["beta"].std("chain").min() > 0.1
+
+
+def test_ctrl_c_returns_the_draws_so_far(gaussian, monkeypatch):
+    track = Workers.track
+
+    def interrupting(self, label, total=None, done=lambda: 0):
+        track(self, label, total, done)
+
+        def once():
+            if done() > 100:
+                self._show = lambda: None
+                _thread.interrupt_main()
+
+        self._show = once
+
+    monkeypatch.setattr(Workers, "track", interrupting)
+    tree = gaussian.sampler.sample(10**6, step_size=0.002, leapfrog_steps=1000, chains=2, cores=2, **QUIET)
+    x = tree["posterior"]["x"].values
+    assert 0 < x.shape[1] < 10**6
+    assert (np.abs(x - gaussian.mean) < 7 * gaussian.sd).all()
+
+
+def test_results_survive_a_file_and_plot_with_arviz(regression, tmp_path):
+    matplotlib.use("agg")
+    tree = regression.sampler.sample(120, n=10, exact=False, var_names=["beta", "sigma"], **QUIET)
+    tree.to_netcdf(tmp_path / "result.nc")
+    xr.testing.assert_identical(loaded := xr.load_datatree(tmp_path / "result.nc"), tree)
+    assert loaded.attrs["nsh_format_version"] == 1
+    for plot in az.plot_trace, az.plot_autocorr, az.plot_dist:
+        assert len(plot(loaded).viz["figure"].item().axes) >= 3
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"n": 0}, "n must be an integer"),
+        ({"n": 2.5}, "n must be an integer"),
+        ({"draws": -1}, "draws must be"),
+        ({"coupling": 1.0}, "coupling must lie strictly between -1 and 1"),
+        ({"step_size": np.nan}, "step_size must lie"),
+        ({"method": "nuts"}, "method must be one of"),
+        ({"coupling": 0.5, "step_size": 1.0}, "mix the two samplers"),
+        ({"objective": "kl"}, "exact=False"),
+        ({"initvals": {"gamma": 1.0}}, "gamma"),
+        ({"initvals": {"sigma": -1.0}}, "log density of sigma"),
+        ({"var_names": ["gamma"]}, "must name some of"),
+    ],
+)
+def test_bad_requests_name_their_cause(regression, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        regression.sampler.sample(**keywords, **QUIET)
+
+
+def test_a_request_too_large_for_memory_is_refused(gaussian):
+    with pytest.raises(MemoryError, match=r"need 228,000\.0 GB"):
+        gaussian.sampler.sample(10**12)

@@ -10,6 +10,7 @@ from typing import Any
 from nsh_pymc._studies._user import InputError
 
 MAX_CELLS = 100_000
+_NUTS_WEIGHT = 40  # A run of NUTS, which serves every budget, takes about as long as this many other cells.
 
 _PARAMETERS = {
     "nuts": ["target_accept"],
@@ -85,11 +86,12 @@ def plan(wanted: dict[str, Cell], earlier: dict[str, list[str]], size: int) -> d
     """
     batches = {batch: [name for name in names if name in wanted] for batch, names in earlier.items()}
     placed = {name for names in batches.values() for name in names}
-    new = defaultdict(list)
+    runs: dict[str, dict[Any, list[str]]] = {"nuts": defaultdict(list), "nsh": defaultdict(list)}
     for name, cell in wanted.items():
         if name not in placed:
-            new["nuts" if cell["keywords"]["method"] == "nuts" else "nsh"].append(name)
-    for kind, names in new.items():
-        for batch in batched(names, size):
-            batches[f"{kind}-{digest(len(batches), batch)}"] = list(batch)
+            is_nuts = cell["keywords"]["method"] == "nuts"
+            runs["nuts" if is_nuts else "nsh"][cell["random_seed"] if is_nuts else name].append(name)
+    for kind, limit in (("nuts", max(size // _NUTS_WEIGHT, 1)), ("nsh", size)):
+        for batch in batched(runs[kind].values(), limit):
+            batches[f"{kind}-{digest(len(batches), batch)}"] = [name for run in batch for name in run]
     return batches

@@ -49,7 +49,7 @@ def gather(
     for key, unset in _UNSET.items():
         values = [keywords.get(key, unset) for keywords in samplers.values()]
         dataset.coords[key] = "sampler", ["none" if value is None else value for value in values]
-    dataset = dataset.assign_coords(sampler=labels, n=n, seed=seeds)
+    dataset = dataset.assign_coords(sampler=labels, n=n, seed=seeds).assign_attrs(order=settings["order"])
     # One independent draw costs var(z) + var(z²) / 2. Without a reference, z is taken to be Gaussian.
     kurtosis = np.mean(dataset.get("target_kurtosis", 3)).item()
     dataset["independent_cost"] = (1 + (kurtosis - 1) / 2 * (settings["order"] == 2)) / dataset["n"]

@@ -8,7 +8,7 @@ import xarray as xr
 def over_seeds(dataset: xr.Dataset) -> xr.Dataset:
     """Each measure's mean by sampler and budget, NaN if a seed gave none, and the cost's standard error."""
     measures = dataset[[k for k, v in dataset.items() if "seed" in v.dims and v.dtype.kind == "f"]]
-    means, seeds = measures.mean("seed", skipna=False), dataset.sizes["seed"]
+    means, seeds = measures.mean("seed", skipna=False, keep_attrs=True), dataset.sizes["seed"]
     squares = ((dataset["relative_cost"] - means["relative_cost"]) ** 2).sum("seed", skipna=False)
     means["stderr"] = np.sqrt(squares / (seeds * (seeds - 1) or np.nan))
     means["warned"] = (dataset["status"] == "warned").any("seed")

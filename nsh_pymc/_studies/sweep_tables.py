@@ -50,7 +50,7 @@ def _advice(budget: xr.Dataset) -> str:
 
 
 def _merit(sampler: xr.Dataset) -> str:
-    error = f" ± {sampler['stderr']:.2f}" if sampler["stderr"].notnull() else ""
+    error = f" ± {sampler['stderr']:.2g}" if sampler["stderr"].notnull() else ""
     return (
         f"costs {sampler['relative_cost']:.2f}{error} times independent draws, "
         f"at {sampler['evals_per_draw']:.1f} evaluations a draw"
@@ -64,6 +64,7 @@ def _call(sampler: xr.Dataset) -> str:
     if method == "nuts":
         return f"`pm.sample({', '.join(pairs)})`"
     keywords = [f"n={sampler['n'].item()}", f'method="{method}"', *pairs]
+    keywords += ["order=1"] * (sampler.attrs["order"] == 1)
     return f"`nsh.sample({', '.join(keywords)})`"
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,8 @@ def run():
         done = subprocess.run(
             [sys.executable, "-m", "nsh_pymc._cli", "run", "--cores", "2", *flags],
             cwd=folder,
+            env=os.environ
+            | {"OPENBLAS_NUM_THREADS": "2", "NUMBA_NUM_THREADS": "2"},  # Jobs must lower these.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",

@@ -121,7 +121,7 @@ def test_batches_never_gain_cells(settings):
     after = grid.plan(cells, before, 4)
     assert all(after[batch] == [name for name in names if name in cells] for batch, names in before.items())
     assert sorted(name for names in after.values() for name in names) == sorted(cells)
-    assert max(map(len, before.values())) == 4
+    assert [len(names) for names in before.values()] == [2, 2, 2, 4, 2]  # A NUTS run serves both budgets.
     assert grid.plan(cells, after, 4) == after
 
 

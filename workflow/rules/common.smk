@@ -1,3 +1,4 @@
+import os
 import re
 import sys
 from contextlib import contextmanager
@@ -25,6 +26,11 @@ else:
 
 # Cluster jobs read the saved project, so --config is kept from their scripts, where a shell would expand it.
 workflow.config_settings.config_args = []
+
+# Snakemake pastes Python's path into commands unquoted. If it holds a space or the like, go by way of PATH.
+if re.search(r"[^\w/\\:.@+-]", sys.executable):
+    folder, sys.executable = os.path.split(sys.executable)
+    os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
 
 onstart:
     pending = {job.wildcards.get("study") for job in workflow.dag.needrun_jobs()}

@@ -143,7 +143,7 @@ properties:
     maximum: 2
     default: 2
   cells_per_job:
-    description: It is the most cells that one job runs.
+    description: It is the most cells that one job runs. A run of NUTS counts as 40.
     type: integer
     minimum: 1
     default: 200

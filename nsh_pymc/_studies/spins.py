@@ -56,11 +56,8 @@ def run(*, seed: int, sweeps: int, sizes: Sequence[int], cues: int, corruption: 
     visited = (glass.sample(sweeps, random_seed=rng)["posterior/spins"].data > 0) @ 2 ** np.arange(_GLASS)
     correlations = []
     for beta in _BETAS:
-        s = (
-            neural.Ising(np.eye(_CHAIN, k=1), beta)
-            .sample(sweeps, chains=1, random_seed=rng)["posterior/spins"]
-            .values
-        )
+        chain = neural.Ising(np.eye(_CHAIN, k=1), beta)
+        s = chain.sample(sweeps, chains=1, random_seed=rng)["posterior/spins"].data
         correlations.append([(s[..., k:] * s[..., :-k]).mean() for k in _DISTANCES])
     overlaps = [[_overlaps(size, load, cues, corruption, rng) for load in _LOADS] for size in neurons]
     variables = {

@@ -5,7 +5,10 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - pip>=25.1
+  - pip
   - pip:
-      - -e . # pyproject.toml lists the libraries.
-      - --group dev
+      - -e . # pyproject.toml lists the libraries. The rest is for the tests.
+      - hypothesis
+      - pytest
+      - pytest-xdist
+      - snakemake-executor-plugin-cluster-generic

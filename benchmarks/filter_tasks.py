@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 import nsh_pymc as nsh
-from nsh_pymc._studies._tracking import bootstrap
-from nsh_pymc.neural._recordings import bin_spikes, fit_tuning_curves
+from nsh_pymc._studies._tracking import Volatility, bootstrap
+from nsh_pymc.neural import bin_spikes, fit_tuning_curves
 
 
 class Task(NamedTuple):
@@ -44,19 +43,10 @@ class Task(NamedTuple):
         return float(np.median(np.linalg.norm((mean - self.truth).reshape(len(mean), -1), axis=1)))
 
 
-def volatility(steps: int = 2000, persistence: float = 0.95, sd: float = 0.3) -> Task:
-    with pm.Model() as model:
-        x = pm.Normal("x", persistence * pm.Data("x_prev", 0.0), sd)
-        pm.Normal("returns", 0, pt.exp(x / 2), observed=pm.Data("y", 0.0))
-
-    def move(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return persistence * x + sd * rng.standard_normal(np.shape(x))
-
-    rng, truth = np.random.default_rng(0), np.zeros(steps)
-    for t in range(steps):
-        truth[t] = move(truth[t - 1], rng)
-    y = rng.normal(0, np.exp(truth / 2))
-    return Task(model, (0.0, 0.0), move, lambda x, y: -(x + y**2 * np.exp(-x)) / 2, y, truth)
+def volatility(steps: int = 2000, seed: int = 0) -> Task:
+    world = Volatility()
+    truth, y = world.simulate(steps, np.random.default_rng(seed))
+    return Task(world.model(), (0.0, 0.0), world.move, world.log_likelihood, y, truth)
 
 
 def _recording(folder: Path, columns: list[str], duration: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Targets that are hard for a Gaussian fit.
 
-Each function adds its variables to the model in context, and returns `SIZE` independent draws of the first element
-of some of them, made without PyMC.
+Each function adds its variables to the model in context, and returns `SIZE` independent draws of the first
+element of some of them, made without PyMC.
 """
 
 from collections.abc import Callable
@@ -109,5 +109,5 @@ TARGETS = {
     "scales 1e-6 to 1e6": scales,
     "two modes": partial(modes, [0.7, 0.3], [-4, 4], [0.5, 0.5]),
     "two modes, 5 dimensions": partial(modes, [0.5, 0.5], [-2, 2], [0.5, 0.5], 5),
-    "narrow and wide modes": partial(modes, [0.2, 0.8], [-1.5, 3], [0.05, 1]),
+    "a narrow mode beyond the starts": partial(modes, [0.2, 0.8], [-1.5, 3], [0.05, 1]),
 }

@@ -2,8 +2,8 @@
 
     python -m benchmarks.honesty [--seeds 20]
 
-A run is wrong if the share of its draws below a true quantile is off by more than `LIMIT` standard errors, the
-error being the one that ArviZ's ESS for that quantile implies.
+A run is wrong if the share of its draws below a true quantile is off by more than `LIMIT` standard errors,
+the error being the one that ArviZ's ESS for that quantile implies.
 """
 
 import argparse

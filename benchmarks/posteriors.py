@@ -92,7 +92,11 @@ def model(database: Path, name: str) -> pm.Model:
 
 
 def reference(database: Path, name: str) -> dict[str, np.ndarray]:
-    """Reference draws by variable, each (draw, element)."""
+    """Reference draws by variable, each (draw, element). Radon has none, so a long NUTS run stands in."""
+    if name == "radon_all":
+        options = {"target_accept": 0.9, "random_seed": 0, "progressbar": False}
+        posterior = pm.sample(10_000, chains=4, model=model(database, name), **options)["posterior"]
+        return {str(variable): x.values.reshape(40_000, -1) for variable, x in posterior.items()}
     chains = _read(database / "posterior_database/reference_posteriors/draws/draws", name)
     columns: dict[str, list[np.ndarray]] = {}
     for label in chains[0]:
@@ -101,7 +105,7 @@ def reference(database: Path, name: str) -> dict[str, np.ndarray]:
 
 
 def standardise(tree: xr.DataTree, truth: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """A result's draws (chain, draw, element) in units of the reference; and the cost of one independent draw."""
+    """Draws (chain, draw, element) in units of the reference; and the cost of one independent draw."""
     exact = np.hstack(list(truth.values()))
     mean, sd = exact.mean(0), exact.std(0)
     draws = [tree["posterior"][name].values for name in truth]

@@ -13,8 +13,8 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _KERNELS)).hexdi
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile on first use, cache on disk and release the GIL."""
-    # Numba checks only a function's own file before it trusts its cache. The name is part of the cache key, so
-    # this stops a loop from keeping an outdated copy of a kernel that it calls.
+    # Numba checks only a function's own file before it trusts its cache. The name is part of the cache key,
+    # so this stops a loop from keeping an outdated copy of a kernel that it calls.
     function.__qualname__ += f"_{_DIGEST}"
     return numba.njit(function, cache=True, nogil=True, error_model="numpy")
 
@@ -22,10 +22,10 @@ def jit(function: Callable[..., Any]) -> Any:
 def kernel(function: Callable[..., Any]) -> Any:
     """Like `jit`, for a function that only compiled code calls and that allocates no array.
 
-    Without reference counts, passing a tuple of arrays is free. Sums may be reordered, so that they vectorise;
-    NaN and infinity keep their meaning.
+    Without reference counts, passing a tuple of arrays is free. Sums may be reordered, so that they
+    vectorise; NaN and infinity keep their meaning.
     """
-    return numba.njit(
+    return numba.njit(  # type: ignore[call-overload]
         function,
         error_model="numpy",
         fastmath={"reassoc", "contract"},

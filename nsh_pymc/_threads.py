@@ -49,7 +49,7 @@ class Workers:
 
 @contextmanager
 def workers(cores: int, progressbar: bool) -> Iterator[Workers]:
-    """A pool of `cores` threads. BLAS is held to one thread meanwhile, so that cores are not oversubscribed."""
+    """A pool of `cores` threads. BLAS is held to one thread meanwhile, against oversubscription."""
     with ExitStack() as stack:
         stack.enter_context(_blas().limit(limits=1))
         bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn()) if progressbar else None

@@ -48,8 +48,16 @@ def tuning_problems(stats: Stats) -> list[str]:
     found = []
     if (modes := np.max(stats.get("modes", 0))) > 1:
         found.append(
-            f"Warm-up found {modes} separated modes: chains may miss some or weigh them wrongly, as NUTS would. "
-            "Remove the symmetry, for example with an ordered transform, or use pm.sample_smc."
+            f"Warm-up found {modes} separated modes, or a curved ridge: chains may miss a part or weigh it "
+            "wrongly, as NUTS would. Remove the symmetry, for example with an ordered transform, or use "
+            "pm.sample_smc."
+        )
+    if np.any(stats.get("misfit", 0) > stats.get("misfit_limit", np.inf)):
+        safest = _is_exact(stats) and "coupling" not in stats
+        found.append(
+            "The posterior is far from its Gaussian fit: this chain can get the tails wrong, whatever the "
+            f"ESS or the predicted bias says. {'' if safest else 'The exact Langevin sampler bears more. '}"
+            + _ADVICE
         )
     if _is_exact(stats):
         return found
@@ -57,13 +65,8 @@ def tuning_problems(stats: Stats) -> list[str]:
         np.min(stats.get("noise", 1)) < 0.05 or np.min(stats["variance_ratio"]) < 0.01
     ):
         found.append(
-            "The best unadjusted chain for n = 1 or 2 has no noise: it sits at the mean or flips about it, and "
-            "does not explore. Pass exact=True, a larger n, or a fixed noise."
-        )
-    if np.max(stats["misfit"]) > 1:
-        found.append(
-            "The posterior is far from Gaussian: an unadjusted chain gets its shape and tails wrong, by more than "
-            "the predicted bias. Pass exact=True, or use NUTS."
+            "The best unadjusted chain for n = 1 or 2 has no noise: it sits at the mean or flips about it, "
+            "and does not explore. Pass exact=True, a larger n, or a fixed noise."
         )
     return found
 
@@ -74,8 +77,8 @@ def _divergences(stats: Stats) -> list[str]:
         return []
     if _is_exact(stats):
         return [
-            f"{count} transitions diverged or met a NaN density: the chains may miss a narrow or undefined part "
-            f"of the posterior. {_ADVICE}"
+            f"{count} transitions diverged or met a NaN density: the chains may miss a narrow or undefined "
+            f"part of the posterior. {_ADVICE}"
         ]
     return [
         f"The unadjusted chain diverged at {count} transitions: it stayed put there, and its draws do not "
@@ -90,27 +93,39 @@ def _longest_stay(x: np.ndarray) -> tuple[int, float]:
     return int(np.diff(np.flatnonzero(moved), append=x.size).max()), 1 - moved[:, 1:].mean()
 
 
-def _sticking(stats: Stats) -> list[str]:
-    """A stay far longer than chance allows marks a region that the chain seldom enters, since it seldom leaves."""
-    lp = stats.get("lp", np.zeros(0))
-    if "n_evals" not in stats or lp.ndim < 2 or lp.shape[1] < 10:
+def _sticking(distance: np.ndarray) -> list[str]:
+    """An overlong stay marks a region that the chain seldom enters, since it seldom leaves."""
+    if distance.shape[1] < 10:
         return []
-    stay, repeats = _longest_stay(lp)
+    stay, repeats = _longest_stay(distance)
     if repeats > 0.97:
         return [
             f"The chains are stuck, refusing {repeats:.0%} of their moves: the parameters do not suit this "
             f"posterior. Let them be tuned afresh. {_ADVICE}"
         ]
-    by_chance = np.log(lp.size) / -np.log(max(repeats, 0.2))
-    if stay > max(5 * by_chance, 0.001 * lp.size):
+    by_chance = np.log(distance.size) / -np.log(max(repeats, 0.2))
+    if stay > max(5 * by_chance, 0.001 * distance.size):
         return [
             f"A chain stuck for {stay} draws: the tails are probably wrong, whatever the ESS says. {_ADVICE}"
         ]
     return []
 
 
+def _heavy_tails(distance: np.ndarray) -> list[str]:
+    """Exponential tails put the 99th percentile twice as far out as the 90th."""
+    if distance.size < 1000:
+        return []
+    far, farther = np.quantile(distance.ravel()[:: 1 + distance.size // 10_000], [0.9, 0.99])
+    if not farther > 2.5 * far:
+        return []
+    return [
+        "The posterior has heavy tails: chains cross them slowly, so its extreme quantiles and its sds are "
+        f"less certain than the ESS says. Use a lighter-tailed prior if the data allow. {_ADVICE}"
+    ]
+
+
 def effective_draws(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Effective draws of each series in `x` (..., chain, draw), from the means of batches and of half chains."""
+    """Effective draws of each series in `x` (..., chain, draw), from batch means and half-chain means."""
     *lead, chains, length = x.shape
     means = x[..., : length // _BATCHES * _BATCHES].reshape(*lead, chains * _BATCHES, -1).mean(-1)
     halves, variance = means.reshape(*lead, 2 * chains, -1).mean(-1), x.var((-2, -1))
@@ -136,11 +151,16 @@ def _mixing(values: np.ndarray, name_of: Callable[[int], str]) -> list[str]:
         return []
     return [
         f"The chains have not mixed in {name_of(worst)}: {chains * length} draws are worth at most "
-        f"{min(batched[worst], halved[worst]):.0f} for its mean or spread. Draw more, or raise tune. {_ADVICE}"
+        f"{min(batched[worst], halved[worst]):.0f} for its mean or spread. Draw more, or raise tune. "
+        + _ADVICE
     ]
 
 
 def problems(values: np.ndarray, stats: Stats, name_of: Callable[[int], str]) -> list[str]:
-    """Check draws (chain, draw, column) and their statistics. A run is never faulted merely for being short."""
+    """Check draws (chain, draw, column) and their statistics. Shortness alone is no fault."""
     with np.errstate(all="ignore"):
-        return tuning_problems(stats) + _divergences(stats) + _sticking(stats) + _mixing(values, name_of)
+        found = tuning_problems(stats) + _divergences(stats)
+        if "distance" in stats:  # Several of our step methods in one run add an axis.
+            for distance in np.moveaxis(np.atleast_3d(stats["distance"]), 2, 0):
+                found += _sticking(distance) + _heavy_tails(distance)
+        return found + _mixing(values, name_of)

@@ -7,7 +7,8 @@ from scipy.signal import fftconvolve
 def autocovariance(x: np.ndarray) -> np.ndarray:
     """The mean product at each lag of `x` (chain, draw), about the mean of all chains.
 
-    Chains that disagree therefore count as correlated, and many short chains serve as well as a few long ones.
+    Chains that disagree therefore count as correlated, and many short chains serve as well as a few long
+    ones.
     """
     centred, length = x - x.mean(), x.shape[1]
     products = fftconvolve(centred, centred[:, ::-1], axes=1)[:, length - 1 :]

@@ -24,7 +24,7 @@ def _weights(order: int) -> np.ndarray:
 def window_cost(
     z: np.ndarray, n: int, order: int = 2, expected: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The cost's bias and variance, over the whole windows of n draws in standardised `z` (chain, draw, element).
+    """Bias and variance over the whole windows of n draws in standardised `z` (chain, draw, element).
 
     `expected` holds the target's E[z^k] for k = 1..order; by default a Gaussian's.
     """
@@ -37,7 +37,7 @@ def window_cost(
 
 
 class Element:
-    """One scalar of a result, standardised by the target's mean and sd. `shape` holds draws of the target's shape."""
+    """One scalar of a result, in units of the target. `shape` holds draws that have the target's shape."""
 
     def __init__(self, x: np.ndarray, mean: float, sd: float, shape: np.ndarray, order: int) -> None:
         self._z, self._order = (x - mean) / sd, order
@@ -56,7 +56,7 @@ class Element:
         self._biases = np.maximum(gaps**2 - np.nan_to_num([power.grand_variance for power in self.powers]), 0)
 
     def cost(self, n: int) -> tuple[float, float]:
-        """Bias and variance: over the windows themselves, unless they are few and the correlation is known."""
+        """Bias and variance: over the windows, unless they are few and the correlation is known."""
         chains, length = self._z.shape
         windows = chains * (length // n)
         if windows >= _ENOUGH_WINDOWS or (windows > 1 and not self.powers[0].has_died):
@@ -99,13 +99,13 @@ def _known(name: str, variable: xr.DataArray, pair: Any) -> list[np.ndarray]:
 def elements(tree: xr.DataTree, draws: xr.Dataset, moments: Moments | None, order: int) -> Iterator[Element]:
     """Every scalar of `draws`, in order.
 
-    The target's moments are the user's; else those of the exact draws that come with some biased chains; else the
-    chain's own, corrected for the shrinkage that its tuner recorded.
+    The target's moments are the user's; else those of the exact draws that come with some biased chains; else
+    the chain's own, corrected for the shrinkage that its tuner recorded.
     """
     moments, order = moments or {}, whole("order", order)
     if unknown := set(moments) - set(tree["posterior"].data_vars):
         raise ValueError(f"moments names {sorted(unknown)}, but the posterior has {list(tree['posterior'])}.")
-    reference = tree.children.get("reference_draws", {})
+    reference = tree["reference_draws"].to_dataset() if "reference_draws" in tree.children else xr.Dataset()
     shrinkage = np.nan_to_num(np.mean(statistics(tree).get("variance_ratio", 1.0)), nan=1.0)
     for name, variable in draws.items():
         x = series(variable)

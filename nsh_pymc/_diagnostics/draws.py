@@ -20,7 +20,7 @@ def posterior(tree: xr.DataTree, var_names: Sequence[str] | None) -> xr.Dataset:
 
 
 def statistics(tree: xr.DataTree) -> dict[str, np.ndarray]:
-    group = tree.children.get("sample_stats", {})
+    group = tree["sample_stats"].to_dataset() if "sample_stats" in tree.children else xr.Dataset()
     return {str(name): stat.values for name, stat in group.items()}
 
 

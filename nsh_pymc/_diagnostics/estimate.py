@@ -31,7 +31,7 @@ def _best_weights(x: np.ndarray, n: int) -> tuple[np.ndarray, float]:
 
 
 def window_weights(x: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For `x` (chain, draw, element): weights (n, element) for the mean and the variance, and the mean's error."""
+    """For `x` (chain, draw, element): weights (n, element) for mean and variance, and the mean's error."""
     if n > x.shape[1]:
         raise ValueError(
             f"n is {n}, but a chain has only {x.shape[1]} draws: pass a smaller n, or draw more."
@@ -47,8 +47,8 @@ def estimate(
 ) -> xr.Dataset:
     """The mean and sd of each whole window of `n` draws, under the weights of least variance.
 
-    Returns ``<name>_mean`` and ``<name>_sd`` with dims (chain, window, ...). The variance is corrected for the
-    error of the window's own mean, so the sd is NaN at n = 1. `n` defaults as in `summary`.
+    Returns ``<name>_mean`` and ``<name>_sd`` with dims (chain, window, ...). The variance is corrected for
+    the error of the window's own mean, so the sd is NaN at n = 1. `n` defaults as in `summary`.
     """
     draws = posterior(tree, var_names)
     n = budget(tree, n)

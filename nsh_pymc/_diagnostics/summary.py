@@ -65,15 +65,16 @@ def summary(
     n
         The budget. Default: the one that the sampler was tuned for, or else the length of a chain.
     moments
-        Known ``{name: (mean, sd)}`` of the target. Without them, bias that no sampler recorded cannot be seen.
+        Known ``{name: (mean, sd)}`` of the target. Without them, bias that no sampler recorded cannot be
+        seen.
     order
         The highest moment in the cost.
 
     Returns
     -------
-    ArviZ's columns; `lag1` and `autocorr_time`; the `cost` at n, as `cost_bias` plus `cost_variance`; its ratio to
-    that of independent draws, `relative_cost`; the draws that bring the mean's squared error down to 25%, 10% and
-    5% of the target's variance; and `notes`. Whatever the draws cannot measure is NaN.
+    ArviZ's columns; `lag1` and `autocorr_time`; the `cost` at n, as `cost_bias` plus `cost_variance`; its
+    ratio to that of independent draws, `relative_cost`; the draws that bring the mean's squared error down to
+    25%, 10% and 5% of the target's variance; and `notes`. Whatever the draws cannot measure is NaN.
 
     Warns
     -----

@@ -92,11 +92,11 @@ class Sampler:
         precondition
             "auto", "dense", "low_rank", "diagonal", or None for raw coordinates.
         order, objective
-            The cost counts moments up to `order`. "kl" tunes the unadjusted linear-Gaussian chain on the joint
-            KL divergence instead.
+            The cost counts moments up to `order`. "kl" tunes the unadjusted linear-Gaussian chain on the
+            joint KL divergence instead.
         tune
-            The most warm-up draws per walker. With 0, chains begin at their starts, and whatever is left to be
-            tuned gets a minimal warm-up on the side.
+            The most warm-up draws per walker. With 0, chains begin at their starts, and whatever is left to
+            be tuned gets a minimal warm-up on the side.
         chains, cores, initvals, var_names, random_seed, progressbar
             As in `pm.sample`, with 4 chains by default. Variables in `initvals` are not jittered.
         reuse_tuning
@@ -219,7 +219,7 @@ class Sampler:
         if tune:
             rows = np.linspace(len(warmup.pilot.x) - 1, 0, chains, endpoint=False).astype(int)
             states = [new_chain(tuning.stationary_start(x, rng), d) for x in warmup.pilot.x[rows]]
-            # A short run of the frozen kernel parts chains that began close together, and lets a biased one settle.
+            # A short run parts chains that began close together, and lets a biased one settle.
             settling = new_record((chains, tune // (50 if settings.exact else 5)), 0)
             _advance(target, tuning, states, rng, Function(), settling, pool)
             positions = np.array([state.current.x for state in states])
@@ -254,7 +254,7 @@ def _check_memory(chains: int, draws: int, width: int) -> None:
     if needed > free:
         raise MemoryError(
             f"{chains} chains of {draws:,} draws of {width:,} values need {needed / 1e9:,.1f} GB, and "
-            f"{free / 1e9:,.1f} GB is free. Ask for fewer draws or chains, or keep fewer variables with var_names."
+            f"{free / 1e9:,.1f} GB is free. Ask for fewer draws or chains, or fewer variables (var_names)."
         )
 
 
@@ -267,5 +267,5 @@ def compile(model: pm.Model | None = None) -> Sampler:
 
 
 def sample(draws: int = 1000, *, model: pm.Model | None = None, **keywords: Any) -> xr.DataTree:
-    """Compile a model (default: the one in context) and sample it. The keywords are those of `Sampler.sample`."""
+    """Compile a model (default: the one in context) and sample it, with the keywords of `Sampler.sample`."""
     return Sampler(model, for_reuse=False).sample(draws, **keywords)

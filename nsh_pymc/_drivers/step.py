@@ -34,6 +34,7 @@ _STATS = {
     "predicted_bias": np.float64,
     "variance_ratio": np.float64,
     "misfit": np.float64,
+    "misfit_limit": np.float64,
     "modes": np.int64,
     "warning": SamplerWarning,
 }
@@ -44,7 +45,7 @@ def _declare(**own: type) -> dict[str, Any]:
 
 
 class _Step(BlockedStep):
-    """What the two step methods share. All of a chain's state is made at its first step and dropped after it."""
+    """What the two step methods share. Each chain's state is made afresh at its first step."""
 
     def __init__(self, variables: Sequence[Any] | None, settings: Settings, model: Any, rng: Any) -> None:
         if variables is not None and not isinstance(variables, list | tuple):
@@ -145,7 +146,8 @@ class _LiveChain:
 class LinearGaussian(_Step):
     """The thesis's autoregressive chain about a Gaussian fit, tuned for `n` draws. It needs no gradient.
 
-    `vars` are the continuous variables to move; the default is all. The other keywords are as in `nsh.sample`.
+    `vars` are the continuous variables to move; the default is all. The other keywords are as in
+    `nsh.sample`.
     """
 
     name = "nsh_linear_gaussian"
@@ -173,9 +175,10 @@ class LinearGaussian(_Step):
 
 
 class Langevin(_Step):
-    """The poster's Langevin chain, preconditioned and tuned for `n` draws; Hamiltonian if `leapfrog_steps` > 1.
+    """The poster's Langevin chain, preconditioned and tuned for `n` draws; Hamiltonian with more steps.
 
-    `vars` are the continuous variables to move; the default is all. The other keywords are as in `nsh.sample`.
+    `vars` are the continuous variables to move; the default is all. The other keywords are as in
+    `nsh.sample`.
     """
 
     name = "nsh_langevin"

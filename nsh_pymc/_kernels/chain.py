@@ -12,7 +12,7 @@ from nsh_pymc._kernels.target import Function, Target, call, log_density
 
 
 class Record(NamedTuple):
-    """A chain's draws (draw, width) and their statistics (draw,). `distance` is the largest white coordinate."""
+    """Draws (draw, width) and their statistics (draw,). `distance` is the largest white coordinate."""
 
     values: np.ndarray
     lp: np.ndarray
@@ -74,7 +74,7 @@ def run(
     expand: Function,
     record: Record,
 ) -> None:
-    """Fill `record`, with ``expand(x)`` or, without that function, with x. A `stale` chain is refreshed first."""
+    """Fill `record` with ``expand(x)``, or x if there is none. A `stale` chain is refreshed first."""
     counted = chain.n_evals[0]
     chain.n_draws[0] = 0
     if stale:

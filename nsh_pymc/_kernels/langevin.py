@@ -23,9 +23,9 @@ _MAX_ENERGY_ERROR = 1000.0
 def langevin(target: Target, fit: Fit, move: Move, chain: Chain, rng: np.random.Generator) -> Outcome:
     """One transition of `leapfrog_steps` gradients. A diverging trajectory is refused, even when unadjusted.
 
-    The noise is ε sqrt(1 - compensation ε²/4). At compensation 0 this is the ordinary leapfrog. At 1 each step
-    rotates a standard Gaussian exactly, by 2 arcsin(ε/2), so only the target's departure from the fit causes
-    rejections. Above 1 an unadjusted chain is narrower than its target.
+    The noise is ε sqrt(1 - compensation ε²/4). At compensation 0 this is the ordinary leapfrog. At 1 each
+    step rotates a standard Gaussian exactly, by 2 arcsin(ε/2), so only the target's departure from the fit
+    causes rejections. Above 1 an unadjusted chain is narrower than its target.
 
     With probability `jitter` the step shrinks up to twentyfold, which frees the chain from steep tails. Other
     steps shrink by up to 2 * jitter, which breaks periodic orbits.

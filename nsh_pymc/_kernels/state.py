@@ -68,7 +68,7 @@ class Outcome(NamedTuple):
 
 def new_chain(x: np.ndarray, d: int) -> Chain:
     """A chain at `x`, of which the first `d` coordinates move. `refresh` it before its first transition."""
-    current, proposal = (Point(np.array(x, float), *np.zeros((3, d)), np.zeros(1)) for _ in range(2))
+    current, proposal = (Point(np.array(x, float), *map(np.zeros, (d, d, d, 1))) for _ in range(2))
     return Chain(current, proposal, *np.zeros((2, d)), *np.zeros((3, 1), np.int64))
 
 

@@ -1,6 +1,7 @@
 """Calls from a kernel into a model's compiled functions.
 
-Every model is compiled to one C signature and is passed by address, so the kernels compile once for all models.
+Every model is compiled to one C signature and is passed by address, so the kernels compile once for all
+models.
 """
 
 from typing import Any, NamedTuple

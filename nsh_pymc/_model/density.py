@@ -61,7 +61,7 @@ class Density:
     def flatten(self, point: Point) -> np.ndarray:
         return np.concatenate([point[name].ravel() for name in self.shapes], dtype=float)
 
-    def unflatten(self, x: np.ndarray, variables: Sequence[Variable]) -> Point:
+    def unflatten(self, x: np.ndarray, variables: Sequence[Any]) -> Point:
         """Copies of the leading `variables` of `x`."""
         starts = (0, *self._ends)
         return {
@@ -83,7 +83,7 @@ class Density:
     @cached_property
     def _gradient(self) -> Variable | None:
         try:
-            parts = pytensor.grad(self._logp, self.moving, disconnected_inputs="ignore")
+            parts: Any = pytensor.grad(self._logp, self.moving, disconnected_inputs="ignore")
         except (NotImplementedError, NullTypeGradError):
             return None
         return pt.concatenate([pt.as_tensor(part, allow_xtensor_conversion=True).ravel() for part in parts])
@@ -142,9 +142,10 @@ class Density:
             raise ValueError(
                 f"initvals has {len(given)} entries for {count} chains: give one each, or one dict."
             )
-        functions, masks = [], []
+        functions: list[Any] = []
+        masks = []
         for values in given:
-            names = {getattr(key, "name", key) for key in values or {}}
+            names = {str(getattr(key, "name", key)) for key in values or {}}
             known = [{v.name, self.model.values_to_rvs[v].name} for v in self.variables]
             if unknown := names.difference(*known):
                 raise ValueError(

@@ -56,7 +56,7 @@ class Native:
             if not isinstance(variable.type, pt.TensorType):
                 raise ValueError(
                     f"The model reads {variable}, which is random or is not a dense array. Minibatches, "
-                    "simulators, random deterministics and sparse shared data need one of PyMC's own samplers."
+                    "simulators, random deterministics and sparse shared data need PyMC's own samplers."
                 )
             shape = "".join(f"table[{slot + 1 + axis}], " for axis in range(variable.ndim))
             dtype = "bool_" if variable.dtype == "bool" else variable.dtype
@@ -71,10 +71,10 @@ class Native:
             {"__name__": __name__, "graph": graph, "np": np, "carray": numba.carray, "pointer": _pointer},
             cache_key=key and sha256((key + source).encode()).hexdigest(),
         )
-        self._compiled = numba.cfunc(SIGNATURE, cache=key is not None, error_model="numpy")(wrapper)
+        self._compiled: Any = numba.cfunc(SIGNATURE, cache=key is not None, error_model="numpy")(wrapper)
 
     def bind(self, values: Mapping[Variable, np.ndarray] | None = None) -> tuple[Function, object]:
-        """The function on the data as they are now, or on `values`; and an object to hold while it is in use."""
+        """The function on the data as they are now, or on `values`; and an object to hold during use."""
         values = values or {}
         arrays = [
             np.asarray(values[v] if v in values else v.get_value(borrow=True), v.dtype, order="C")

@@ -23,7 +23,7 @@ from nsh_pymc._results import STAMP
 
 
 class Outputs:
-    """Untransformed free variables and deterministics, as one flat vector that is a function of the density's."""
+    """Untransformed free variables and deterministics, as a flat function of the density's vector."""
 
     def __init__(self, density: Density, var_names: Sequence[str] | None) -> None:
         self._density = density

@@ -15,7 +15,8 @@ from nsh_pymc._tuning.warmup import Warmup
 class Tuning(NamedTuple):
     """A frozen sampler and its forecasts, averaged over the transformed coordinates; NaN where none was made.
 
-    `variance_ratio` is the chain's variance over the target's. `misfit` is the target's distance from a Gaussian.
+    `variance_ratio` is the chain's variance over the target's. `misfit` is the target's distance from a
+    Gaussian.
     """
 
     fit: Fit
@@ -27,16 +28,21 @@ class Tuning(NamedTuple):
     misfit: float = np.nan
     modes: int = 0
 
+    @property
+    def misfit_limit(self) -> float:
+        """The misfit beyond which this chain has been seen to get the tails wrong with no other sign."""
+        root = np.sqrt(len(self.fit.mean))
+        return float(2 + 0.3 * root if self.move.langevin and self.move.exact else 0.7 + 0.03 * root)
+
     def stats(self) -> dict[str, Any]:
         """The constant entries of `sample_stats`."""
         names = ("step_size", "leapfrog_steps") if self.move.langevin else ("coupling", "noise")
-        own = ("n", "predicted_cost", "predicted_bias", "variance_ratio", "misfit", "modes")
-        return {name: getattr(self.move, name) for name in ("exact", *names)} | {
-            k: getattr(self, k) for k in own
-        }
+        own = ("n", "predicted_cost", "predicted_bias", "variance_ratio", "misfit", "misfit_limit", "modes")
+        parameters = {name: getattr(self.move, name) for name in ("exact", *names)}
+        return parameters | {name: getattr(self, name) for name in own}
 
     def stationary_start(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """`x` itself, unless the chain ignores the density: a draw from that chain's own law is then known."""
+        """`x` itself, unless the chain ignores the density: then a draw from that chain's own law."""
         move, d = self.move, len(self.fit.mean)
         if move.exact or move.langevin:
             return x
@@ -50,19 +56,20 @@ def untuned(settings: Settings, n: int, d: int) -> Tuning:
         settings.needs_langevin, bool(settings.exact), leapfrog_steps=int(settings.leapfrog_steps or 1)
     )
     given = {name: getattr(settings, name) for name in ("coupling", "noise", "step_size")}
-    move = move._replace(**{name: float(value) for name, value in given.items() if value is not None})
+    held: dict[str, Any] = {name: float(value) for name, value in given.items() if value is not None}
+    move = move._replace(**held)
     return Tuning(fits.diagonal(np.zeros(d), np.ones(d)), move, n)
 
 
 def _unadjusted_langevin(pilot: Pilot, settings: Settings, n: int) -> tuple[Move, bool]:
-    """The move, and whether it is the closed-form optimum. Longer trajectories are taken only when asked for."""
+    """The move, and whether it is the closed-form optimum. Trajectories are longer only on request."""
     move = untuned(settings, n, 0).move
     if settings.step_size is not None:
         return move, False
     if settings.precondition is None:
         move = move._replace(step_size=search.adapted_step(pilot, Move(True, step_size=np.inf), 0.0))
     else:
-        # On the fit, this is the thesis's chain: the drift sets its coupling and the compensation its variance.
+        # On the fit, this is the thesis's chain: drift sets its coupling, and compensation its variance.
         coupling, noise = closed_form.unadjusted(Settings(order=settings.order), n, np.zeros(1), np.ones(1))
         step = 2 * np.sin(min(np.arccos(coupling) / move.leapfrog_steps, 2.5) / 2)
         variance = max(noise**2 / (1 - coupling**2), 1e-6)
@@ -89,7 +96,7 @@ def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
         fit = warmup.fit
     else:
         fit = warmup.refit(warmup.pilot, warmup.fit, settings.precondition)
-    pilot = Pilot(warmup, fit, settings.order)
+    pilot, misfit = Pilot(warmup, fit, settings.order), warmup.misfit(warmup.fit)
 
     offset, width = np.zeros(1), np.ones(1)
     if settings.exact:
@@ -116,5 +123,5 @@ def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
         forecast = pilot.forecast(move)
         cost, bias = forecast.cost(n), forecast.squared_bias.sum(0)
         variance = 1.0 if move.exact else forecast.variance[0]
-    misfit = fits.misfit(warmup.fit, warmup.pilot.x[:, : warmup.d], warmup.pilot.logp)
-    return Tuning(fit, move, n, *(float(np.mean(v)) for v in (cost, bias, variance)), misfit, warmup.modes)
+    predicted, biased, ratio = (float(np.mean(v)) for v in (cost, bias, variance))
+    return Tuning(fit, move, n, predicted, biased, ratio, misfit, warmup.modes)

@@ -53,7 +53,7 @@ def climb(
     weights: np.ndarray,
     limit: int,
 ) -> bool:
-    """Take `chain.current` uphill by L-BFGS in the fit's white coordinates. Return whether it reached a summit.
+    """Take `chain.current` uphill by L-BFGS in white coordinates. Return whether it reached a summit.
 
     `steps` and `changes` (memory, d) and `weights` (memory,) are work space.
     """

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import cache
 from math import factorial
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nsh_pymc._tuning.settings import Settings
 from nsh_pymc.theory import joint_kl
@@ -14,9 +16,9 @@ _LIMIT = 0.999  # The free optimum at n = 2 has coupling -1, which is no chain a
 
 
 def cost_terms(
-    coupling: np.ndarray, offset: np.ndarray, variance: np.ndarray, n: int, order: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The cost's bias and variance, for a chain whose law is N(offset, variance) in the target's own units."""
+    coupling: ArrayLike, offset: ArrayLike, variance: ArrayLike, n: int, order: int
+) -> tuple[Any, Any]:
+    """The cost's bias and variance, for a chain whose law is N(offset, variance) in the target's units."""
     means, variances = stationary_terms(coupling, offset, variance, n, order)
     wanted = gaussian_moments(0.0, 1.0, order)[1:]
     weights = [1 / factorial(k) for k in range(1, order + 1)]
@@ -31,7 +33,7 @@ def _zoom(cost: Callable[..., np.ndarray], *ranges: tuple[float, float]) -> list
     for points in (121, 21, 21, 21):
         axes = [np.linspace(low, high, points if low < high else 1) for low, high in ranges]
         values = np.nan_to_num(cost(*np.ix_(*axes)), nan=np.inf)
-        best = np.unravel_index(np.argmin(values), values.shape)
+        best = [int(i) for i in np.unravel_index(np.argmin(values), values.shape)]
         ranges = tuple((a[max(i - 2, 0)], a[min(i + 2, len(a) - 1)]) for a, i in zip(axes, best, strict=True))
     return [float(axis[i]) for axis, i in zip(axes, best, strict=True)]
 
@@ -43,7 +45,7 @@ def exact_coupling(n: int, order: int) -> float:
 
 
 def unadjusted(settings: Settings, n: int, offset: np.ndarray, width: np.ndarray) -> tuple[float, float]:
-    """Coupling and noise, where the fit lies `offset` off the target and is `width` times as wide, in its sds."""
+    """Coupling and noise, for a fit that lies `offset` target sds off and is `width` times as wide."""
     some = np.unique(np.linspace(0, len(width) - 1, 8).astype(int))
     offset, width = offset[np.argsort(width)[some]], np.sort(width)[some]
 

@@ -53,8 +53,9 @@ def _balance(x_variance: np.ndarray, gradient_variance: np.ndarray, reach: float
 def _directions(x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """Orthonormal eigenvectors of the geometric mean of cov(x) and the inverse of cov(gradient).
 
-    That matrix is the covariance of a Gaussian target, however few or poorly mixed the draws, once they span the
-    space. It is found from triangular factors, which keeps the precision that forming covariances would lose.
+    That matrix is the covariance of a Gaussian target, however few or poorly mixed the draws, once they span
+    the space. It is found from triangular factors, which keeps the precision that forming covariances would
+    lose.
     """
     span = None
     if 2 * len(x) < x.shape[1]:
@@ -70,8 +71,8 @@ def _directions(x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
 def _paying_directions(x: np.ndarray, gradient: np.ndarray, work: int, most: int) -> np.ndarray:
     """The directions that save more leapfrog steps than they cost to apply, judged on held-out draws.
 
-    Steps are taken to grow as the root of the remaining Fisher divergence, and the time of one step as the size
-    of the model, `work`, plus the arithmetic of the fit.
+    Steps are taken to grow as the root of the remaining Fisher divergence, and the time of one step as the
+    size of the model, `work`, plus the arithmetic of the fit.
     """
     d, split = x.shape[1], 3 * len(x) // 4
     divergence = (x + gradient)[split:].var(0).sum()
@@ -90,8 +91,8 @@ def from_gradients(
 ) -> Fit:
     """Fit draws and their gradients, both (draw, d), by minimising the Fisher divergence.
 
-    Gradients can promise a width that the draws have not shown: rightly before the chain has mixed, wrongly at
-    a hard boundary. `reach` bounds the fit's widths, and the move of its mean, in sds of the draws.
+    Gradients can promise a width that the draws have not shown: rightly before the chain has mixed, wrongly
+    at a hard boundary. `reach` bounds the fit's widths, and the move of its mean, in sds of the draws.
     """
     mean, sd, d = x.mean(0), x.std(0), x.shape[1]
     scale = _balance(sd**2, gradient.var(0), reach)

@@ -9,7 +9,7 @@ _CHECKPOINTS = (0.05, 0.1, 0.2, 0.4, 1.0)
 
 
 class Interleaved:
-    """Continues a warm-up one sweep at a time. Each pilot draw keeps the other variables' values as its context."""
+    """Continues a warm-up one sweep at a time. Each pilot draw keeps the other variables as context."""
 
     def __init__(self, warmup: Warmup, tune: int) -> None:
         self.warmup, self._tune, self._sweeps = warmup, tune, 0

@@ -13,7 +13,7 @@ from nsh_pymc._tuning import fit as fits
 from nsh_pymc._tuning.climb import climb, survey
 from nsh_pymc._tuning.loops import Draws
 
-_SCOUTS = 16
+_SCOUTS = 8  # Pairs.
 _SCOUT_EVALS = 1500
 
 
@@ -82,15 +82,19 @@ class Locator:
     def summits(self, starts: np.ndarray) -> tuple[list[Summit], Summit]:
         """Separated summits of more than negligible mass, heaviest first; and the first climb's end.
 
-        Beyond the chains' own starts, scouts climb from wider jitter while that stays cheap, since a few chains
-        often all land in one of two modes.
+        Beyond the chains' own starts, scouts climb from ever farther off, in opposite pairs, while that stays
+        cheap: a few chains often all land in one of two modes.
         """
         first, reached = self._ascend(starts[0], self.unit)
         found = [first] if reached else []
-        scouts = np.resize(starts, (max(_SCOUTS, min(len(starts), 64)), starts.shape[1]))
-        scouts[len(starts) :, : self._d] += self._rng.uniform(-1, 1, (len(scouts[len(starts) :]), self._d))
+        offsets = self._rng.choice([-1, 1], (_SCOUTS, self._d)) * self._rng.uniform(
+            0.7, 1, (_SCOUTS, self._d)
+        )
+        offsets *= np.geomspace(1.5, 10, _SCOUTS)[:, None]
+        scouts = np.resize(starts, (2 * _SCOUTS, starts.shape[1]))
+        scouts[:, : self._d] += np.hstack([offsets, -offsets]).reshape(-1, self._d)
         budget = self._chain.n_evals[0] + _SCOUT_EVALS
-        for start in scouts[1:]:
+        for start in (*starts[1:64], *scouts):
             if self._chain.n_evals[0] > budget:
                 break
             end, reached = self._climb(start, found[0].fit if found else self.unit)

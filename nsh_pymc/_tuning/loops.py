@@ -31,14 +31,15 @@ def explore(
     duration: float,
     thin: int,
     out: Draws,
-) -> None:
-    """Fill `out` from a cautious exact chain of `move`'s family, adapting its step as it goes.
+) -> int:
+    """Fill `out` from a cautious exact chain of `move`'s family. Return how many moves left the support.
 
-    `adaptation` holds the step, the last miss of the acceptance goal, and how often that miss has changed sign.
-    The learning rate falls with those changes alone (Kesten's rule), so a step that is far off moves fast. A NaN
-    has acceptance 0, and so shrinks the step. Trajectories last about `duration`.
+    `adaptation` holds the step, the last miss of the acceptance goal, and how often that miss has changed
+    sign. The learning rate falls with those changes alone (Kesten's rule), so a step that is far off moves
+    fast. A NaN has acceptance 0, and so shrinks the step. Trajectories last about `duration`.
     """
     refresh(target, fit, move, chain)
+    outside = 0
     for t in range(len(out.x) * thin):
         if chain.halt[0]:
             break
@@ -46,12 +47,14 @@ def explore(
         count = int(min(max((0.5 + rng.random()) * duration / step, 1), MAX_LEAPFROG_STEPS))
         now = Move(move.langevin, move.exact, np.cos(step), np.sin(step), move.dof, step, count, *move[-2:])
         miss = transition(target, fit, now, chain, rng).acceptance - (0.8 if move.langevin else 0.3)
+        outside += not chain.proposal.logp[0] > -np.inf
         adaptation[2] += miss * adaptation[1] < 0
         adaptation[1] = miss
         adaptation[0] = min(step * np.exp(2 * miss / (1 + adaptation[2] / 3)), move.step_size)
         copy(chain.current.x, out.x[t // thin])
         copy(chain.current.gradient, out.gradient[t // thin])
         out.logp[t // thin] = chain.current.logp[0]
+    return outside
 
 
 @jit

@@ -17,7 +17,7 @@ _WAIT_FLOOR = 1e-6
 
 
 class Forecast(NamedTuple):
-    """Each power z^k of each coordinate, (order, d), as a first-order autoregression; terms carry their 1/k!."""
+    """Each power z^k of each coordinate, (order, d), as an autoregression; terms carry their 1/k!."""
 
     squared_bias: np.ndarray
     variance: np.ndarray
@@ -46,10 +46,10 @@ class Pilot:
         self.warmup, self.fit, self.order = warmup, fit, order
         draws, d = warmup.pilot, warmup.d
         x = draws.x[:, :d]
-        self.misfit = fits.misfit(fit, x, draws.logp)
+        self.misfit = warmup.misfit(fit)
 
         # On a nearly Gaussian target the warm-up's fit knows the moments better than the draws' averages do.
-        self.gaussianity = trust = _trust(fits.misfit(warmup.fit, x, draws.logp))
+        trust = _trust(warmup.misfit(warmup.fit))
         self.mean = trust * warmup.fit.mean + (1 - trust) * x.mean(0)
         self.sd = trust * fits.marginal_sd(warmup.fit) + (1 - trust) * x.std(0)
         self._weights = 1 / np.array([[factorial(k)] for k in range(1, order + 1)], float)
@@ -75,8 +75,8 @@ class Pilot:
     def largest_step(self) -> float:
         """The longest leapfrog step that the target's stiffest places should bear.
 
-        Such places are too rare for probes to find, yet a chain that sticks in them gets the tails wrong. They
-        show as gradients with heavier tails than a Gaussian's, measured here by the eighth moment.
+        Such places are too rare for probes to find, yet a chain that sticks in them gets the tails wrong.
+        They show as gradients with heavier tails than a Gaussian's, measured here by the eighth moment.
         """
         squares = fits.whiten_gradient(self.fit, self.warmup.pilot.gradient) ** 2
         stiffness = (((squares * squares) ** 2).mean(0) / 105) ** (1 / 8)
@@ -92,8 +92,8 @@ class Pilot:
         """Probe one jump from each start.
 
         A chain that waits h tries at a point, and whose jumps have correlation c, mixes as if its lag-1
-        correlation were 1 - (1 - c)/h. Weighting h by each power's squared deviation finds a move that sticks in
-        a tail without waiting for a chain to get there, which a short run's ESS cannot do.
+        correlation were 1 - (1 - c)/h. Weighting h by each power's squared deviation finds a move that sticks
+        in a tail without waiting for a chain to get there, which a short run's ESS cannot do.
         """
         warmup, count = self.warmup, len(self._share)
         ends, waits = np.empty((count, warmup.d)), np.empty(count)

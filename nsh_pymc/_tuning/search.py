@@ -1,7 +1,7 @@
 """The choice of an exact move from pilot draws.
 
-The sampler and its number of leapfrog steps are chosen by long-run cost at equal work, counted in evaluations.
-The step size or coupling is then chosen by the cost at n.
+The sampler and its number of leapfrog steps are chosen by long-run cost at equal work, counted in
+evaluations. The step size or coupling is then chosen by the cost at n.
 """
 
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def _at_equal_work(pilot: Pilot, move: Move) -> float:
 
 
 def _at_budget(pilot: Pilot, n: int, move: Move) -> float:
-    """The relative cost at n. That is at most n however badly a chain sticks, so the long run gets a small say."""
+    """The relative cost at n. That is at most n however a chain sticks, so the long run gets a small say."""
     forecast = pilot.forecast(move)
     return _typical_and_worst(n * forecast.cost(n) / forecast.variance.sum(0) + 0.1 * forecast.long_run())
 

@@ -33,9 +33,10 @@ class Settings:
                 whole(name, getattr(self, name))
         for name, low, high in (("coupling", -1, 1), ("noise", 0, inf), ("step_size", 0, inf)):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and low < value < high):
+            if value is not None and not (isinstance(value, Real) and low < float(value) < high):
                 raise ValueError(
-                    f"{name} must lie strictly between {low} and {high}, or be None to tune it, but is {value!r}."
+                    f"{name} must lie strictly between {low} and {high}, or be None to tune it, "
+                    f"but is {value!r}."
                 )
         if self.needs_langevin and self.needs_linear_gaussian:
             raise ValueError(

@@ -20,7 +20,7 @@ def jittered(
     rng: np.random.Generator,
     explain: Callable[[np.ndarray], str],
 ) -> np.ndarray:
-    """Jitter the `movable` entries of each row until density and gradient are finite. `chain` does the counting."""
+    """Jitter the `movable` entries of each row until density and gradient are finite. `chain` counts."""
     d, starts = chain.velocity.size, centres.copy()
     fit, move = diagonal(np.zeros(d), np.ones(d)), Move(bool(target.with_gradient.code))
     nothing = new_record((0,), 0)

@@ -43,6 +43,7 @@ class Warmup:
         self.walkers = [new_chain(starts[0], d) for _ in range(WALKERS)]
         self._starts, self._runner, self._rngs = starts, runner, rng.spawn(WALKERS)
         self._steps = np.ones(WALKERS)
+        self._outside = 0.0  # The share of the last window's moves that left the support.
         self.modes = 0
         self.fit: Fit
         self.pilot: Draws
@@ -71,13 +72,15 @@ class Warmup:
         width = self._starts.shape[1]
         out = Draws(*(np.empty((WALKERS, rows, *shape)) for shape in ((width,), (self.d,), ())))
 
-        def job(i: int, rng: np.random.Generator) -> float:
+        def job(i: int, rng: np.random.Generator) -> tuple[float, int]:
             adaptation = np.array([self._steps[i], 0.0, 0.0])
             own = Draws(*(array[i] for array in out))
-            explore(self.target, walker_fits[i], move, self.walkers[i], rng, adaptation, duration, thin, own)
-            return adaptation[0]
+            fit, walker = walker_fits[i], self.walkers[i]
+            outside = explore(self.target, fit, move, walker, rng, adaptation, duration, thin, own)
+            return adaptation[0], outside
 
-        self._steps = np.array(self.each(job))
+        self._steps, outside = np.transpose(self.each(job))
+        self._outside = outside.mean() / length
         return Draws(*(array.reshape(WALKERS * rows, *array.shape[2:]) for array in out))
 
     def stroll(self, adaptation: np.ndarray) -> Draws:
@@ -93,8 +96,14 @@ class Warmup:
         for i in range(WALKERS):
             self._place(i, draws.x[-1 - i * len(draws.x) // WALKERS])
 
-    def refit(self, draws: Draws, previous: Fit, kind: str = "auto", reach: float = 2.0) -> Fit:
-        x = draws.x[:, : self.d]
+    def misfit(self, fit: Fit) -> float:
+        """The target's distance from `fit`. Draws cannot show a wall, so moves across one add to it."""
+        seen = fits.misfit(fit, self.pilot.x[:, : self.d], self.pilot.logp)
+        return float(np.hypot(seen, 2 * np.sqrt(self._outside)))
+
+    def refit(self, draws: Draws, previous: Fit, kind: str = "auto", mixed: bool = True) -> Fit:
+        """Gradients may widen the fit beyond the draws: much before these have mixed, not at a wall."""
+        x, reach = draws.x[:, : self.d], 10.0 if not mixed else 1.0 if self._outside > 0.05 else 2.0
         if self.has_gradient:
             return fits.from_gradients(x, draws.gradient, previous, kind, self.work, reach)
         fit = fits.from_draws(x, previous, kind)
@@ -118,20 +127,17 @@ class Warmup:
             ]
             kind = "auto" if self.d <= length // 4 else "diagonal"
             walker_fits = [
-                self.refit(own, fit, kind, 10.0) for own, fit in zip(late, walker_fits, strict=True)
+                self.refit(own, fit, kind, False) for own, fit in zip(late, walker_fits, strict=True)
             ]
             mass = np.array(
                 [own.logp.mean() + fits.log_volume(f) for own, f in zip(late, walker_fits, strict=True)]
             )
             leader = int(np.argmax(mass))
             if round_ >= rounds // 2:
-                for i in np.flatnonzero(mass < mass[leader] - 10 - 2 * np.sqrt(self.d)):
+                for i in np.flatnonzero(mass < mass[leader] - 10 - 2 * np.sqrt(self.d)).tolist():
                     self._place(i, self.walkers[leader].current.x)
-                    walker_fits[i], self._steps[i], late[i] = (
-                        walker_fits[leader],
-                        self._steps[leader],
-                        late[leader],
-                    )
+                    walker_fits[i], late[i] = walker_fits[leader], late[leader]
+                    self._steps[i] = self._steps[leader]
         self.fit = walker_fits[leader]
         return Draws(*map(np.concatenate, zip(*late, strict=True)))
 
@@ -148,24 +154,22 @@ class Warmup:
                     self._place(i, near.x[i])
                 return
         # The curvature does not describe the mass, so walkers from the summits race walkers from the starts.
-        origins = [summit.x for summit in summits or [first]]
-        origins = np.resize(
-            origins if self.modes > 1 else [*origins, *np.resize(self._starts, (3, len(first.x)))],
-            (WALKERS, len(first.x)),
-        )
+        peaks = np.array([summit.x for summit in summits or [first]])
+        rows = peaks if self.modes > 1 else np.vstack([peaks, self._starts])
+        origins = np.resize(rows, (WALKERS, len(first.x)))
         walker_fits = [locator.curvature(x, locator.unit, "diagonal") for x in origins]
         for i, x in enumerate(origins):
             self._place(i, x)
             walker_fits[i] = walker_fits[i]._replace(mean=x[: self.d].copy())
-        self.fit = self.refit(self._race(walker_fits, length), self.fit, reach=10.0)
+        self.fit = self.refit(self._race(walker_fits, length), self.fit, mixed=False)
 
     def run(self, tune: int) -> None:
-        """Spend at most about `tune` draws of each walker; more without gradients, since draws then say less."""
+        """Spend at most about `tune` draws of each walker; more without gradients, as draws then say less."""
         lengths = [max(12, round(share * tune)) * (1 if self.has_gradient else 4) for share in _WINDOWS]
         self._begin(lengths[0])
         for index, length in enumerate(lengths):
             self.pilot = self.window([self.fit] * WALKERS, self.cautious(self.has_gradient), length)
-            settled = fits.misfit(self.fit, self.pilot.x[:, : self.d], self.pilot.logp) < _NEAR_GAUSSIAN
-            self.fit = self.refit(self.pilot, self.fit, reach=2.0 if index >= 2 else 10.0)
+            settled = self.misfit(self.fit) < _NEAR_GAUSSIAN
+            self.fit = self.refit(self.pilot, self.fit, mixed=index >= 2)
             if index >= 2 and settled:
                 break

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
 
 class Opaque(Op):
     __props__ = ()
-    itypes, otypes = [pt.dvector], [pt.dscalar]  # noqa: RUF012
+    itypes, otypes = [pt.dvector], [pt.dscalar]
 
     def perform(self, node, inputs, outputs):
         CALLS.append(None)

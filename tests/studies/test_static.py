@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib import import_module
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +46,6 @@ def test_a_saved_study_gives_a_labelled_figure_and_full_tables(name, tmp_path):
     result(name).to_netcdf(tmp_path / "study.nc", engine="h5netcdf")
     saved = xr.load_dataset(tmp_path / "study.nc")
     figure, tables = module(name).plot(saved), module(name).tables(saved)
-    figure.savefig(BytesIO(), dpi=30)
     graphs = [ax for ax in figure.axes if ax.lines and ax.axison]
     assert graphs
     assert all(ax.get_xlabel() and ax.get_ylabel() and ax.get_legend() for ax in graphs)

@@ -23,7 +23,7 @@ from nsh_pymc._drivers import filter_inputs as inputs
 from nsh_pymc._drivers import filter_results as results
 from nsh_pymc._kernels.filtering.decode import DECODERS
 from nsh_pymc._kernels.filtering.loop import History, advance, new_history
-from nsh_pymc._kernels.filtering.peak import FOUND, IMPOSSIBLE
+from nsh_pymc._kernels.filtering.peak import FOUND, IMPOSSIBLE, UNBOUNDED
 from nsh_pymc._kernels.filtering.tracker import new_tracker
 from nsh_pymc._model.one_step import compiled, current_data
 from nsh_pymc._results import FORMAT_VERSION, STAMP
@@ -31,6 +31,7 @@ from nsh_pymc._threads import workers
 from nsh_pymc._tuning.closed_form import exact_coupling
 
 _STUCK = 0.2  # A mean acceptance rate below this earns a warning.
+_RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, and not the observation's.
 
 
 class Filter:
@@ -127,8 +128,9 @@ class Filter:
         self._observed = step.data.columns(step.observed)
         data = np.zeros(step.data.size)
         function, held = step.bind(data)
-        sizes = step.free, step.outputs.size, step.carried, step.reported, step.data.columns(learn)
-        self._tracker, table = new_tracker(function, data, *sizes, **self._options)
+        sizes = step.free, step.outputs.size, step.carried, step.reported, step.angles
+        learned = step.data.columns(learn), step.steer
+        self._tracker, table = new_tracker(function, data, *sizes, *learned, **self._options)
         self._held = held, table
 
     @property
@@ -200,6 +202,8 @@ class Filter:
         tracker = self._tracker
         tracker.memory.data[self._observed] = np.nan
         status = advance(tracker, self._rng, table, self._step.data.columns(arrays), history)
+        if status != FOUND and np.abs(tracker.joint.factor).max(initial=0) > _RUNAWAY:
+            status = UNBOUNDED
         if status == IMPOSSIBLE:
             culprits = self._step.culprits(tracker.memory.data, tracker.joint.mean)
             cause = f"the log density of {', '.join(culprits)}" if culprits else "the gradient"

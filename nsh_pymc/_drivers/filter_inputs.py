@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from nsh_pymc._model.one_step import OneStep, current_data
+from nsh_pymc._model.one_step import OneStep, current_data, observed_data
 
 
 def names(given: Any) -> list[str]:
@@ -39,7 +39,8 @@ def check_roles(model: pm.Model, previous: dict[str, str], learn: list[str], var
     _among("previous", previous, unobserved, "a free variable or deterministic")
     _among("previous", previous.values(), data, "a pm.Data")
     _among("var_names", var_names, unobserved, "a free variable or deterministic")
-    _among("learn", learn, [name for name in data if name not in previous.values()], "a pm.Data parameter")
+    taken = [*previous.values(), *observed_data(model)]
+    _among("learn", learn, [name for name in data if name not in taken], "a pm.Data parameter")
     if len(set(previous.values())) < len(previous):
         raise ValueError(f"previous is {previous}, but each state needs a pm.Data of its own.")
     for name in (*previous.values(), *learn):

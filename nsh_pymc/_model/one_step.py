@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.logprob.transforms import CircularTransform
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.replace import clone_replace, graph_replace
@@ -94,8 +95,10 @@ class OneStep:
     data, states, outputs
         The layouts of the `pm.Data`, the carried states, and the outputs: free variables' values, states,
         reported variables, and the scores of learned data.
-    carried, reported
-        Indices into the outputs.
+    carried, reported, angles
+        Indices into the outputs. The angles are those that lie on a circle.
+    steer
+        For each learned number, whether it enters the dynamics.
     observed, whole
         The names of the data that are observations, and of those that must be whole numbers.
     """
@@ -169,6 +172,12 @@ class OneStep:
         self.outputs = Layout(sizes | self.data.only(learn).shapes)
         self.carried = self.outputs.columns(graphs[state] for state in states.values())
         self.reported = self.outputs.columns(graphs[natural[name]] for name in var_names)
+        circular = [rv for rv in model.free_RVs if isinstance(model.rvs_to_transforms[rv], CircularTransform)]
+        angles = [v for rv in circular for v in (model.rvs_to_values[rv], natural[rv.name]) if v in graphs]
+        self.angles = self.outputs.columns(graphs[v] for v in angles)
+        dynamics = set(ancestors(_replace(states.values(), known)))
+        steering = self.data.columns(name for name in learn if self._floats[name] in dynamics)
+        self.steer = np.isin(self.data.columns(learn), steering)
         self.report = Layout({name: shapes[name] for name in var_names})
         vector = pt.concatenate(
             [v.ravel().astype("float64") for v in (*_replace(graphs, known), *scores, *gradient)]

@@ -60,9 +60,11 @@ def plot(dataset: xr.Dataset) -> Figure:
     for ax in (path, growth):
         for name, shade in (("visual hidden", "#f0f0f0"), ("both hidden", "#d8d8d8")):
             steps = time[dataset["phase"] == name].values
-            ax.axvspan(steps[0] - 0.5, steps[-1] + 0.5, color=shade, zorder=0, label=name * (ax is path))
+            ax.axvspan(
+                steps[0] - 0.5, steps[-1] + 0.5, 0, 0.72, color=shade, zorder=0, label=name * (ax is path)
+            )
     legend(path, 0.4)
-    legend(growth, 0.1)
+    legend(growth, 0.4)
     return figure
 
 

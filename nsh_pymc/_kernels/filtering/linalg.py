@@ -64,3 +64,13 @@ def solve(factor: np.ndarray, rows: np.ndarray) -> None:
         weight = 1 / factor[j, j] if factor[j, j] else 0.0
         for i in range(rows.shape[1]):
             rows[j, i] *= weight
+
+
+@kernel
+def solve_transposed(factor: np.ndarray, rows: np.ndarray) -> None:
+    """``rows = inverse(factor.T) @ rows`` for a lower triangle."""
+    for j in range(len(factor) - 1, -1, -1):
+        for i in range(rows.shape[1]):
+            for k in range(j + 1, len(factor)):
+                rows[j, i] -= factor[k, j] * rows[k, i]
+            rows[j, i] /= factor[j, j]

@@ -7,10 +7,11 @@ import numpy as np
 from nsh_pymc._jit import jit, kernel
 from nsh_pymc._kernels.chain import refresh
 from nsh_pymc._kernels.filtering.decode import decode, factorise, fitted, spread
-from nsh_pymc._kernels.filtering.joint import Frame, Joint
-from nsh_pymc._kernels.filtering.learn import carry_scores, improve
-from nsh_pymc._kernels.filtering.linalg import add, cholesky, solve
-from nsh_pymc._kernels.filtering.peak import FOUND, UNBOUNDED, Peak, locate, widen
+from nsh_pymc._kernels.filtering.joint import Frame, Joint, evaluate
+from nsh_pymc._kernels.filtering.learn import carry_scores, differentiate, improve
+from nsh_pymc._kernels.filtering.linalg import add, cholesky, combine, solve, solve_transposed
+from nsh_pymc._kernels.filtering.modes import Search, measure_leap, scout, swap
+from nsh_pymc._kernels.filtering.peak import FOUND, UNBOUNDED, Peak, locate, refine, unwrap, widen, wrap
 from nsh_pymc._kernels.filtering.tracker import Memory, Plan, Tracker
 from nsh_pymc._kernels.langevin import langevin
 from nsh_pymc._kernels.state import Chain, Move, copy, dot
@@ -49,19 +50,14 @@ def _raw_frame(peak: Peak, frame: Frame, last: np.ndarray, z: np.ndarray, rng: n
         for j in range(d):
             gram[i, j] = peak.slopes[j, i]
     solve(factor, gram)
-    for i in range(free - 1, -1, -1):  # With the solve above, `gram` becomes the slopes' pseudo-inverse.
-        for k in range(i + 1, free):
-            add(-factor[k, i], gram[k], gram[i])
-        for j in range(d):
-            gram[i, j] /= factor[i, i]
+    solve_transposed(factor, gram)  # Now `gram` is the slopes' pseudo-inverse.
     for i in range(d):
         z[i] = last[i] - peak.row[i] if i < free and np.isfinite(last[i]) else 0.0
         for j in range(d):
             inverse[i, j] = 0.0
     for j in range(d):
-        noise = (
-            rng.standard_normal() if d > free else 0.0
-        )  # For the part of u that the regression leaves open.
+        # The part of u that the regression leaves open is drawn afresh.
+        noise = rng.standard_normal() if d > free else 0.0
         add(noise, peak.axes[j], frame.origin)
         for i in range(free):
             z[i] -= noise * peak.slopes[j, i]
@@ -69,14 +65,40 @@ def _raw_frame(peak: Peak, frame: Frame, last: np.ndarray, z: np.ndarray, rng: n
 
 
 @kernel
+def _second_peak(tracker: Tracker, rng: np.random.Generator) -> bool:
+    """Whether there is one. If it is the higher, the two change places."""
+    plan, memory, joint, peak, search, frame, chain, draws, _ = tracker
+    if plan.raw or peak.angles.size:
+        return False
+    logp = scout(joint, peak, search, memory.last.size, len(draws.rows), chain.n_evals, rng)
+    if logp > peak.logp[0]:
+        for j in range(peak.centre.size):
+            peak.centre[j], search.other[j] = search.other[j], peak.centre[j]
+            copy(peak.axes[j], frame.axes[j])
+        chain.n_evals[0] += 1
+        peak.logp[0] = evaluate(joint, peak.centre)
+        copy(joint.row, peak.row)
+        if refine(joint, peak, chain.n_evals) != FOUND:  # It is a spike of no width, so go back.
+            for j in range(peak.centre.size):
+                copy(frame.axes[j], peak.axes[j])
+            locate(joint, peak, chain.n_evals, rng)
+            return False
+    if logp > -np.inf:
+        measure_leap(peak, search)
+    return logp > -np.inf
+
+
+@kernel
 def _sample(
     plan: Plan,
     joint: Joint,
     peak: Peak,
+    search: Search,
     frame: Frame,
     memory: Memory,
     chain: Chain,
     rows: np.ndarray,
+    two_peaks: bool,
     rng: np.random.Generator,
 ) -> float:
     """Continue the chain from its place relative to the last fit. Return the mean acceptance."""
@@ -86,6 +108,9 @@ def _sample(
         copy(peak.axes[j], frame.axes[j])
     if plan.raw:
         _raw_frame(peak, frame, memory.last, z, rng)
+    elif dot(z, z) > (np.sqrt(z.size) + _STRANDED) ** 2:  # The last step's tail or second peak is gone.
+        for i in range(z.size):
+            z[i] = 0.0
     tuned = 1.0 if plan.adaptive else 0.0
     move = Move(True, True, 0.0, 1.0, np.inf, memory.step_size[0], 1, tuned, 0.0)
     refresh(plan.target, plan.unit, move, chain)
@@ -99,8 +124,11 @@ def _sample(
     for t in range(n):
         outcome = langevin(plan.target, plan.unit, move, chain, rng)
         copy(joint.row if outcome.moved else rows[max(t - 1, 0)], rows[t])
-        widen(peak.low, peak.high, rows[t])
         peak.walled[0] |= chain.proposal.logp[0] == -np.inf
+        if two_peaks and swap(plan.target, search, chain, rng):
+            copy(joint.row, rows[t])
+        unwrap(peak, rows[t])
+        widen(peak.low, peak.high, rows[t])
         acceptance += outcome.acceptance / n
     copy(rows[n - 1, : memory.last.size], memory.last)
     if plan.adaptive:
@@ -121,7 +149,7 @@ def advance(
 def _advance(
     tracker: Tracker, rng: np.random.Generator, series: np.ndarray, columns: np.ndarray, history: History
 ) -> int:
-    plan, memory, joint, peak, frame, chain, draws, learner = tracker
+    plan, memory, joint, peak, search, frame, chain, draws, learner = tracker
     n, learned, propagate = len(draws.rows), learner.columns.size, len(joint.tangent) > 0
     for t in range(len(series)):
         if chain.halt[0]:
@@ -133,12 +161,20 @@ def _advance(
         if status != FOUND:
             return status
         history.step_size[t] = memory.step_size[0]
-        history.acceptance_rate[t] = _sample(plan, joint, peak, frame, memory, chain, draws.rows, rng)
+        two_peaks = _second_peak(tracker, rng)
+        history.acceptance_rate[t] = _sample(
+            plan, joint, peak, search, frame, memory, chain, draws.rows, two_peaks, rng
+        )
         beta, correlation = decode(peak, draws, memory.last.size, plan.decoder, memory.correlation[0])
         correlation = memory.correlation[0] + (correlation - memory.correlation[0]) / min(
             memory.time[0] + 2, 50
         )
         memory.correlation[0] = min(max(correlation, -0.9), 0.9)
+        for k in range(peak.angles.size):
+            i = peak.angles[k]
+            draws.mean[i] = wrap(draws.mean[i])
+            for j in range(n):
+                draws.rows[j, i] = wrap(draws.rows[j, i])
         for i in range(plan.reported.size):
             history.mean[t, i] = draws.mean[plan.reported[i]]
             history.sd[t, i] = spread(peak, draws, beta, plan.reported[i])
@@ -146,7 +182,18 @@ def _advance(
                 history.draws[t, k, i] = draws.rows[k, plan.reported[i]]
 
         if learned:
-            improve(joint, peak, learner, draws.mean[-learned:], memory.data, memory.time[0], chain.n_evals)
+            combine(frame.origin, chain.current.x, frame.axes, frame.w)
+            differentiate(joint, peak, learner, frame.w, plan.carried, memory.data, chain.n_evals, rng)
+            improve(
+                joint,
+                peak,
+                learner,
+                draws.mean,
+                draws.rows[n - 1],
+                memory.data,
+                memory.time[0],
+                chain.n_evals,
+            )
             for i in range(learned):
                 history.learned[t, i] = memory.data[learner.columns[i]]
         for i in range(plan.carried.size):
@@ -155,7 +202,7 @@ def _advance(
                 return UNBOUNDED
         if propagate:
             factorise(peak, draws, beta, plan.carried, joint.factor)
-            carry_scores(joint, peak, plan.carried)
+            carry_scores(joint, peak, learner, plan.carried)
         history.n_evals[t] = chain.n_evals[0]
         memory.time[0] += 1
     return FOUND

@@ -23,7 +23,8 @@ class Peak(NamedTuple):
     """The fit is ``w = centre + z @ axes`` for standard normal z. Each step starts from the last one's axes.
 
     `row` is the evaluation at the centre and `slopes` (axis, row) its derivatives. `low` and `high` bound the
-    outputs that were seen nearby, and `walled` says that the density vanishes nearby. The rest is scratch.
+    outputs that were seen nearby, and `walled` says that the density vanishes nearby. `angles` index the outputs
+    that lie on a circle. The rest is scratch.
     """
 
     centre: np.ndarray
@@ -34,6 +35,7 @@ class Peak(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     walled: np.ndarray
+    angles: np.ndarray
     reach: np.ndarray
     force: np.ndarray
     trial: np.ndarray
@@ -41,11 +43,23 @@ class Peak(NamedTuple):
     factor: np.ndarray
 
 
-def new_peak(d: int, outputs: int, width: int) -> Peak:
+def new_peak(d: int, outputs: int, width: int, angles: np.ndarray) -> Peak:
     rows = np.zeros(width), np.zeros((d, width)), *np.zeros((2, outputs))
-    return Peak(
-        np.zeros(d), np.eye(d), np.zeros(1), *rows, np.zeros(1, bool), *np.ones((3, d)), *np.zeros((2, d, d))
-    )
+    scratch = *np.ones((3, d)), *np.zeros((2, d, d))
+    return Peak(np.zeros(d), np.eye(d), np.zeros(1), *rows, np.zeros(1, bool), angles, *scratch)
+
+
+@kernel
+def wrap(angle: float) -> float:
+    return angle - 2 * np.pi * np.floor(angle / (2 * np.pi) + 0.5)
+
+
+@kernel
+def unwrap(peak: Peak, row: np.ndarray) -> None:
+    """Put each angle within half a turn of the peak's, so that it can be averaged."""
+    for k in range(peak.angles.size):
+        i = peak.angles[k]
+        row[i] = peak.row[i] + wrap(row[i] - peak.row[i])
 
 
 @kernel
@@ -56,11 +70,12 @@ def widen(low: np.ndarray, high: np.ndarray, row: np.ndarray) -> None:
 
 @kernel
 def _begin(joint: Joint, peak: Peak, n_evals: np.ndarray, rng: np.random.Generator) -> bool:
-    """Start at the prediction or, if the observation rules that out, at random points ever further from it."""
-    for attempt in range(200):
+    """Start at the prediction or, if the observation rules that out, at random points near and far."""
+    for attempt in range(2000):
+        radius = 1.05 ** (attempt % 200) / 4 if attempt else 0.0
         for i in range(peak.centre.size):
             peak.trial[i] = 0.0
-            peak.force[i] = rng.standard_normal() * 1.05**attempt if attempt else 0.0
+            peak.force[i] = radius * rng.standard_normal() if attempt else 0.0
         combine(peak.trial, peak.force, peak.axes, peak.centre)
         n_evals[0] += 1
         peak.logp[0] = evaluate(joint, peak.centre)
@@ -84,6 +99,7 @@ def _climb(joint: Joint, peak: Peak, n_evals: np.ndarray, enough: float) -> floa
         if logp > peak.logp[0] + 0.1 * gain:
             peak.logp[0] = logp
             copy(peak.trial, peak.centre)
+            unwrap(peak, joint.row)
             copy(joint.row, peak.row)
             return length
         shrink = max(gain / (2 * (gain + peak.logp[0] - logp)), 0.1)  # To the top of the parabola.
@@ -112,6 +128,7 @@ def _probe(joint: Joint, peak: Peak, n_evals: np.ndarray) -> None:
                 n_evals[0] += 1
                 if evaluate(joint, peak.trial) > -np.inf:
                     span += step
+                    unwrap(peak, row)
                     widen(peak.low, peak.high, row)
                     for i in range(row.size):
                         slopes[j, i] += sign * (row[i] - peak.row[i])
@@ -154,8 +171,12 @@ def _reshape(peak: Peak) -> float:
 @kernel
 def locate(joint: Joint, peak: Peak, n_evals: np.ndarray, rng: np.random.Generator) -> int:
     """Fit `peak` to the target, and return FOUND or why not."""
-    if not _begin(joint, peak, n_evals, rng):
-        return IMPOSSIBLE
+    return refine(joint, peak, n_evals) if _begin(joint, peak, n_evals, rng) else IMPOSSIBLE
+
+
+@kernel
+def refine(joint: Joint, peak: Peak, n_evals: np.ndarray) -> int:
+    """Go on from `peak.centre`, whose `logp` and `row` are known."""
     for _ in range(3):
         if not _climb(joint, peak, n_evals, _NEAR):
             break

@@ -6,7 +6,8 @@ import numpy as np
 
 from nsh_pymc._kernels.filtering.decode import DECODERS, Draws
 from nsh_pymc._kernels.filtering.joint import Frame, Joint, as_target
-from nsh_pymc._kernels.filtering.learn import Learner
+from nsh_pymc._kernels.filtering.learn import Learner, new_learner
+from nsh_pymc._kernels.filtering.modes import Search, new_search
 from nsh_pymc._kernels.filtering.peak import Peak, new_peak
 from nsh_pymc._kernels.state import Chain, Fit, new_chain
 from nsh_pymc._kernels.target import Function, Target
@@ -43,6 +44,7 @@ class Tracker(NamedTuple):
     memory: Memory
     joint: Joint
     peak: Peak
+    search: Search
     frame: Frame
     chain: Chain
     draws: Draws
@@ -52,7 +54,8 @@ class Tracker(NamedTuple):
         """The arrays that one step leaves for the next. All others are scratch."""
         joint, learner = self.joint, self.learner
         belief = joint.mean, joint.factor, joint.tangent, self.peak.axes, self.chain.current.x
-        return *self.memory, *belief, learner.scale, learner.drift, learner.power
+        averages = learner.power, learner.curvature, learner.correlation, self.search.luck
+        return *self.memory, *belief, learner.scale, *averages
 
     def start(
         self, mean: np.ndarray, covariance: np.ndarray, scale: np.ndarray, rng: np.random.Generator
@@ -71,7 +74,9 @@ def new_tracker(
     outputs: int,
     carried: np.ndarray,
     reported: np.ndarray,
+    angles: np.ndarray,
     learned: np.ndarray,
+    steer: np.ndarray,
     *,
     n: int,
     propagate: bool,
@@ -92,9 +97,10 @@ def new_tracker(
         Plan(target, unit, step_size, adaptive, raw, DECODERS.index(decoder), carried, reported),
         Memory(data, np.zeros(1, np.int64), np.array([step_size]), np.zeros(1), np.full(free, np.nan)),
         joint,
-        new_peak(d, outputs, width),
+        new_peak(d, outputs, width, angles),
+        new_search(d),
         frame,
         new_chain(np.zeros(d), d),
         Draws(np.zeros((n, width)), *np.zeros((2, n, outputs)), *np.zeros((2, outputs)), np.zeros((c, c))),
-        Learner(learning_rate, learned, *np.zeros((4, p))),
+        new_learner(learning_rate, learned, steer, c),
     ), held

@@ -12,7 +12,7 @@ properties:
     description: Time steps of learning. The poster used 20,000 with one sample and 10,000 with five.
     type: integer
     minimum: 40
-    default: 10000
+    default: 20000
   step_size:
     description: The Langevin step size.
     type: number

@@ -32,7 +32,7 @@ def timed(job: Callable[[], Any]) -> tuple[float, Any]:
 def _evaluate(
     joint: Any, data: np.ndarray, columns: np.ndarray, y: np.ndarray, states: np.ndarray, counts: np.ndarray
 ) -> None:
-    """Call the compiled density and gradient as often as the filter did, on the same data and at its means."""
+    """Call the density and gradient as often as the filter did, on the same data and at its means."""
     joint.argument[:] = 0
     for t in range(len(y)):
         data[columns] = y[t]
@@ -57,7 +57,8 @@ def overhead(name: str, task: tasks.Task) -> None:
         times.append([whole / steps, bare / steps, updates / 2000])
     whole, bare, update = 1e6 * np.median(times[1:], axis=0)
     print(
-        f"{name}: run {whole:.1f} µs a step, {whole / bare:.2f} times its bare evaluations; update {update:.0f} µs"
+        f"{name}: run {whole:.1f} µs a step, {whole / bare:.2f} times its bare evaluations; update "
+        f"{update:.0f} µs"
     )
 
 

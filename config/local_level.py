@@ -1,8 +1,8 @@
 """One time step of a local-level model, for the Nile's yearly flow at Aswan in nile.csv.
 
 The flows, in 10^8 cubic metres, are from Cobb (1978), "The problem of the Nile: conditional solution to a
-changepoint problem", as statsmodels distributes them, in the public domain. The two sds are near their maximum
-likelihood values; list them under `learn` to fit them online.
+changepoint problem", as statsmodels distributes them, in the public domain. The two sds are near their
+maximum likelihood values; list them under `learn` to fit them online.
 """
 
 import pymc as pm

@@ -37,8 +37,8 @@ _RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, a
 class Filter:
     """Track the state of a one-step PyMC model, with `n` draws for each observation.
 
-    Each step samples the new and the previous state together, given the observation and a Gaussian belief about
-    the previous state. The filter copies the model's `pm.Data` and never changes them.
+    Each step samples the new and the previous state together, given the observation and a Gaussian belief
+    about the previous state. The filter copies the model's `pm.Data` and never changes them.
 
     Parameters
     ----------
@@ -53,13 +53,13 @@ class Filter:
     propagate
         False carries only the last draw from one step to the next, and none of the uncertainty.
     decoder
-        How draws become a mean: "gradient" (corrected by their gradients), "weighted" (the thesis's weights) or
-        "mean".
+        How draws become a mean: "gradient" (corrected by their gradients), "weighted" (the thesis's weights)
+        or "mean".
     learn, learning_rate
         `pm.Data` parameters to fit online, and a multiplier of the size of their steps.
     step_size, precondition
-        A fixed Langevin step, in posterior sds or, with ``precondition=None``, in the model's own units, which
-        is the poster's chain. By default the step is chosen for `n`.
+        A fixed Langevin step, in posterior sds or, with ``precondition=None``, in the model's own units,
+        which is the poster's chain. By default the step is chosen for `n`.
     var_names
         What to report. Default: all free variables and deterministics.
     random_seed
@@ -100,7 +100,7 @@ class Filter:
         var_names = inputs.names(model.free_RVs + model.deterministics if var_names is None else var_names)
         inputs.check_roles(model, previous, learn, var_names)
         self._roles = previous, learn, var_names
-        self._options = {
+        self._options: dict[str, Any] = {
             "n": whole("n", n),
             "propagate": bool(propagate),
             "decoder": decoder,
@@ -141,8 +141,8 @@ class Filter:
     def update(self, data: Mapping[str, Any]) -> results.Belief:
         """Take one time step, given values for the model's `pm.Data` by name.
 
-        An observation that is NaN or left out is not observed. Any other `pm.Data` keeps its last value. After
-        an error, the filter is as it was.
+        An observation that is NaN or left out is not observed. Any other `pm.Data` keeps its last value.
+        After an error, the filter is as it was.
 
         Returns
         -------
@@ -156,10 +156,10 @@ class Filter:
             return results.belief(self._step, self._learned, history, time)
 
     def run(self, data: Mapping[str, Any], *, progressbar: bool = True) -> xr.DataTree:
-        """Call `update` on each step of a series, in one compiled loop. Time is the first axis of each array.
+        """Call `update` on each step of a series, in one compiled loop. Time is each array's first axis.
 
-        Ctrl-C returns the steps so far, and the filter can go on from there. After an error, the filter is as it
-        was before the call.
+        Ctrl-C returns the steps so far, and the filter can go on from there. After an error, the filter is as
+        it was before the call.
 
         Returns
         -------
@@ -172,8 +172,8 @@ class Filter:
         needed = len(table) * (8 * (n + 2) * self._step.report.size + 8 * self._learned.size + 4 * n)
         if needed > psutil.virtual_memory().available:
             raise MemoryError(
-                f"The results of {len(table):,} steps need {needed / 1e9:,.1f} GB, which is more than is free. "
-                "Run the series in parts, or keep fewer variables with var_names."
+                f"The results of {len(table):,} steps need {needed / 1e9:,.1f} GB, which is more than is "
+                "free. Run the series in parts, or keep fewer variables with var_names."
             )
         history = self._history(len(table))
         with self._undone_on_error():
@@ -188,8 +188,9 @@ class Filter:
             message = ""
             if history.n_evals.size * n >= 50 and history.acceptance_rate.mean() < _STUCK:
                 message = (
-                    f"Only {history.acceptance_rate.mean():.0%} of proposals were accepted, so the draws say little. "
-                    "Leave step_size to be chosen, or write the model so that each step's posterior is nearer Gaussian."
+                    f"Only {history.acceptance_rate.mean():.0%} of proposals were accepted, so the draws say "
+                    "little. Leave step_size to be chosen, or write the model so that each step's posterior "
+                    "is nearer Gaussian."
                 )
                 warnings.warn(message, SamplingWarning, stacklevel=2)
             attrs = {"n": n, "decoder": self._options["decoder"], "warnings": message}
@@ -208,14 +209,14 @@ class Filter:
             culprits = self._step.culprits(tracker.memory.data, tracker.joint.mean)
             cause = f"the log density of {', '.join(culprits)}" if culprits else "the gradient"
             raise ValueError(
-                f"Time step {self.time}: the data are impossible under the model, as {cause} is not finite at any "
-                "state tried. Correct them, or pass NaN. (Among multivariate observations, only an MvNormal can "
-                "be NaN in part.)"
+                f"Time step {self.time}: the data are impossible under the model, as {cause} is not finite "
+                "at any state tried. Correct them, or pass NaN. (Among multivariate observations, only an "
+                "MvNormal can be NaN in part.)"
             )
         if status != FOUND:
             raise ValueError(
-                f"Time step {self.time}: the posterior has no peak of finite width. Check that every free variable "
-                "has a proper prior, and that the dynamics do not overflow."
+                f"Time step {self.time}: the posterior has no peak of finite width. Check that every free "
+                "variable has a proper prior, and that the dynamics do not overflow."
             )
 
     def _snapshot(self) -> tuple[list[np.ndarray], Any]:
@@ -270,7 +271,7 @@ class Filter:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Filter":
-        """A filter that goes on as the saved one would have. A pickle can run code: load only files you trust."""
+        """A filter that goes on as the saved one would have. Load only files you trust: this unpickles."""
         try:
             loaded = pickle.loads(Path(path).read_bytes())
         except (pickle.UnpicklingError, EOFError):

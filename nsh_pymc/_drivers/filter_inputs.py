@@ -56,7 +56,7 @@ def _numbers(what: str, value: Any) -> np.ndarray:
 
 
 def first_belief(step: OneStep, starts: dict[str, Any], initial: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of the carried state: `initial` where it says, and otherwise exactly `starts`."""
+    """The carried state's mean and covariance: `initial` where it says, and otherwise exactly `starts`."""
     initial = by_name("initial", {} if initial is None else initial, "{'x': (mean, sd)}")
     _among("initial", initial, starts, "a state")
     mean, covariance = np.zeros(step.states.size), np.zeros((step.states.size,) * 2)
@@ -75,7 +75,8 @@ def first_belief(step: OneStep, starts: dict[str, Any], initial: Any) -> tuple[n
         mean[part], covariance[part, part] = step.unconstrain(name, centre, sd)
         if np.isnan(mean[part]).any() or not np.isfinite(covariance).all():
             raise ValueError(
-                f"{name} starts at {centre}, which is not inside its support. Pass initial={{{name!r}: (mean, sd)}}."
+                f"{name} starts at {centre}, which is not inside its support. Pass initial={{{name!r}: "
+                "(mean, sd)}}."
             )
     return mean, covariance
 
@@ -83,7 +84,7 @@ def first_belief(step: OneStep, starts: dict[str, Any], initial: Any) -> tuple[n
 def read(
     step: OneStep, allowed: Collection[str], given: Any, time: int, series: bool
 ) -> tuple[Mapping[str, np.ndarray], np.ndarray]:
-    """Checked data by name, and the same as one table (time, column). `time` is the number of the first step."""
+    """Checked data by name, and the same as one table (time, column). The first step is number `time`."""
     where = f"Time step {time}"
     given = by_name(f"{where}: the data", given, "{'counts': values}")
     _among(f"{where}: the data", given, allowed, "an observation or input")

@@ -46,7 +46,7 @@ def _in_floats(value: Any, floats: Mapping[Variable, Variable]) -> Any:
 
 
 def _marginal_normal(model: pm.Model, rv: Any, value: Any, absent: Any) -> Any:
-    """Absent channels become independent of the others and equal to their means, which adds only a constant."""
+    """Absent channels become independent and equal to their means, which adds only a constant."""
     mean, covariance = model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner))
     either = absent[..., :, None] | absent[..., None, :]
     covariance = pt.switch(either, pt.eye(absent.shape[-1]), covariance)

@@ -86,9 +86,9 @@ def _replace(graphs: Iterable[Any], replacements: Mapping[Any, Any]) -> list[Any
 class OneStep:
     """The function from (free variables, previous state) to the log density and (outputs, gradient).
 
-    Each free variable is measured from its prediction, in PyMC's unconstrained space. So 0 is a good start, and
-    nonlinear dynamics with little noise do not make a thin, curved ridge. A state is carried in that space too,
-    unless it is a deterministic or its bounds move.
+    Each free variable is measured from its prediction, in PyMC's unconstrained space. So 0 is a good start,
+    and nonlinear dynamics with little noise do not make a thin, curved ridge. A state is carried in that
+    space too, unless it is a deterministic or its bounds move.
 
     Attributes
     ----------
@@ -206,16 +206,15 @@ class OneStep:
         centre = typical(model, rv, model.rvs_to_transforms[rv])
         if centre is None:
             return pt.zeros(offset.type.shape)
-        centre = _replace([centre], known | {model.rvs_to_values[rv]: pt.zeros(offset.type.shape, rv.dtype)})[
-            0
-        ]
+        own = {model.rvs_to_values[rv]: pt.zeros(offset.type.shape, rv.dtype)}
+        [centre] = _replace([centre], known | own)
         return rewrite_graph(centre, include=("ShapeOpt", "canonicalize"), clone=True)
 
     def _differentiate(self, learn: list[str]) -> tuple[list[Any], list[Any]]:
         self._logp = rewrite_pregrad(clone_replace(pt.add(*self._terms.values(), 0.0)))
         wrt = self._arguments + [self._floats[name] for name in learn]
         try:
-            parts = pytensor.grad(self._logp, wrt, disconnected_inputs="ignore")
+            parts: Any = pytensor.grad(self._logp, wrt, disconnected_inputs="ignore")
         except (NotImplementedError, NullTypeGradError) as error:
             raise ValueError(
                 f"The filter needs the gradient of the log density, and part of this model has none: {error}"
@@ -223,7 +222,7 @@ class OneStep:
         return parts[: len(self._arguments)], parts[len(self._arguments) :]
 
     def bind(self, data: np.ndarray) -> tuple[Function, object]:
-        """The function, which reads the vector `data` at each call; and an object to hold while it is in use."""
+        """The function, which reads the vector `data` at each call, and an object to hold meanwhile."""
         return self._native.bind({self._floats[name]: view for name, view in self.data.split(data).items()})
 
     def unconstrain(self, name: str, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -231,11 +230,9 @@ class OneStep:
         if name not in self._forward:
             return mean.ravel(), np.diag(sd.ravel() ** 2)
         given, carried = self._forward[name]
-        slopes = pt.stack(
-            [pytensor.grad(carried.ravel()[i], given).ravel() for i in range(prod(self.states.shapes[name]))]
-        )
-        centre, slopes = _run({given: mean}, [carried.ravel(), slopes])
-        slopes = np.where(sd.ravel() > 0, slopes, 0) * sd.ravel()
+        rows: Any = [pytensor.grad(carried.ravel()[i], given) for i in range(prod(self.states.shapes[name]))]
+        centre, *rows = _run({given: mean}, [carried.ravel(), *rows])
+        slopes = np.where(sd.ravel() > 0, np.reshape(rows, (centre.size, -1)), 0) * sd.ravel()
         return centre, slopes @ slopes.T
 
     def culprits(self, data: np.ndarray, state: np.ndarray) -> list[str]:

@@ -22,7 +22,7 @@ def read(path: str) -> pd.DataFrame:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV with that encoding.") from None
     except (ValueError, OSError) as error:
         raise InputError(
-            f"{path} must be a table with commas between its columns and their names on line 1: {error}".strip()
+            f"{path} needs commas between its columns, and their names on line 1: {error}".strip()
         ) from None
     cells = cells.map(str.strip).set_axis(cells.index + 1)
     filled = cells.index[(cells != "").any(axis=1)]
@@ -61,16 +61,16 @@ def arrays(
                 raise InputError(f"{path} has {count} columns called {column!r}. Its columns are {header}.")
         if len(chosen) != prod(shape):
             raise InputError(
-                f"{name} has shape {shape}, so it needs {prod(shape)} columns, but {path} has {chosen} for it. "
-                f"Call them {name}_0, {name}_1 and so on, or list them under `columns`."
+                f"{name} has shape {shape}, so it needs {prod(shape)} columns, but {path} has {chosen} for "
+                f"it. Call them {name}_0, {name}_1 and so on, or list them under `columns`."
             )
         text = cells[chosen]
         values = text.apply(pd.to_numeric, errors="coerce").to_numpy(float)
         for row, index in np.argwhere(np.isnan(values)):
             if (cell := text.iat[row, index]).lower() not in _MISSING:
                 raise InputError(
-                    f"{path}, line {text.index[row]}: {chosen[index]} is {cell!r}. Write a number with a decimal "
-                    "point, or leave the cell empty if it was not observed."
+                    f"{path}, line {text.index[row]}: {chosen[index]} is {cell!r}. Write a number with a "
+                    "decimal point, or leave the cell empty if it was not observed."
                 )
         found[name] = values.reshape(len(values), *shape)
     return found

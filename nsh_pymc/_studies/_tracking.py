@@ -111,7 +111,7 @@ class Volatility(NamedTuple):
 
 
 def source_model(neurons: Population) -> pm.Model:
-    """The poster's moving source `x`, seen through `counts`. Its dynamics are data, so that they can be changed."""
+    """The poster's moving source `x`, seen through `counts`. Its dynamics are data, and can change."""
     with pm.Model() as model:
         prediction = pm.Data("persistence", PERSISTENCE) * pm.Data("x_prev", 0.0)
         x = pm.Normal("x", prediction, pm.Data("process_sd", PROCESS_VARIANCE**0.5))
@@ -128,7 +128,7 @@ def simulate_source(
 
 
 def source_kalman(neurons: Population, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The means and sds of the Kalman filter on the Gaussian likelihood. Only whole populations may be NaN."""
+    """The means and sds of the Kalman filter on the Gaussian likelihood. NaN must fill a population."""
     path, mean, variance = [], 0.0, 0.0
     for precision, shift in zip(*neurons.population_code(np.nan_to_num(counts)), strict=True):
         predicted = PERSISTENCE**2 * variance + PROCESS_VARIANCE

@@ -16,11 +16,11 @@ from nsh_pymc._studies._text import table
 from nsh_pymc.neural._population import Population
 
 CAPTION = (
-    "The poster's chain tracks a moving source and learns the centres and widths of 200 tuning curves by online EM, "
-    "from the plain average over its samples. Centres start with errors of sd 2, and widths 30% too large. One "
-    "sample a step is enough. Neurons far from the origin are rarely driven, and drift outward. The spikes cannot "
-    "reveal a shift of all centres at once, so the model holds the mean of the central ones fixed. Learned values "
-    f"are averages over the last quarter of a run. {_cues.FITTED}"
+    "The poster's chain tracks a moving source and learns the centres and widths of 200 tuning curves by "
+    "online EM, from the plain average over its samples. Centres start with errors of sd 2, and widths 30% "
+    "too large. One sample a step is enough. Neurons far from the origin are rarely driven, and drift "
+    "outward. The spikes cannot reveal a shift of all centres at once, so the model holds the mean of the "
+    f"central ones fixed. Learned values are averages over the last quarter of a run. {_cues.FITTED}"
 )
 
 _CENTRAL = 20  # Centres within this distance of the origin are scored,

@@ -12,9 +12,9 @@ from nsh_pymc._studies._text import table
 
 CAPTION = (
     "The poster's moving source is tracked from two populations of neurons. First the visual population is "
-    "hidden, and later both. With propagation, the filter's sd grows as the Kalman filter's does, and matches its "
-    "error. Without, it stays at one step's worth while the error grows. Both recover at the first new "
-    f"observation, with no burn-in. {_cues.FITTED}"
+    "hidden, and later both. With propagation, the filter's sd grows as the Kalman filter's does, and "
+    "matches its error. Without, it stays at one step's worth while the error grows. Both recover at the "
+    f"first new observation, with no burn-in. {_cues.FITTED}"
 )
 
 _FILTERS = ["propagation", "no propagation", "Kalman"]

@@ -19,9 +19,9 @@ from nsh_pymc._studies._user import InputError
 from nsh_pymc._studies.sweep_model import build
 
 CAPTION = (
-    "The one-step model and series that the config names, filtered with n draws per observation. Each state's "
-    "mean and sd use only the observations up to that time. The figure shows the first six states and learned "
-    "parameters; the dataset holds them all."
+    "The one-step model and series that the config names, filtered with n draws per observation. Each "
+    "state's mean and sd use only the observations up to that time. The figure shows the first six states "
+    "and learned parameters; the dataset holds them all."
 )
 
 _PANELS, _ROWS = 6, 30
@@ -35,8 +35,8 @@ def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], dict[s
     previous = settings["previous"] or {k: f"{k}_prev" for k in variables if f"{k}_prev" in shapes}
     if not previous:
         raise InputError(
-            f"The model in {settings['model']} has no state. For a state x, call the pm.Data of its previous value "
-            "x_prev, or name it with `previous: {x: its_name}`."
+            f"The model in {settings['model']} has no state. For a state x, call the pm.Data of its previous "
+            "value x_prev, or name it with `previous: {x: its_name}`."
         )
     check_roles(model, previous, settings["learn"], [])
     fixed = [*previous.values(), *settings["learn"]]
@@ -57,8 +57,8 @@ def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], dict[s
         if np.isfinite(given).all():
             if (back := np.diff(given) <= 0).any():
                 raise InputError(
-                    f"{path}, line {cells.index[back.argmax() + 1]}: time does not increase. Sort the rows by time, "
-                    "with one row for each step."
+                    f"{path}, line {cells.index[back.argmax() + 1]}: time does not increase. Sort the rows "
+                    "by time, with one row for each step."
                 )
             time = given
     return model, previous, arrays, time
@@ -141,7 +141,8 @@ def tables(dataset: xr.Dataset) -> str:
         rows.append([markdown(own["element"].item()), *("" if np.isnan(v) else f"{v:.4g}" for v in numbers)])
     note = (
         f"{dataset.sizes['time']:,} steps, with {dataset['n_evals'].mean():.1f} density evaluations each and "
-        f"{dataset['acceptance_rate'].mean():.0%} of proposals accepted. {markdown(dataset.attrs['warnings'])}"
+        f"{dataset['acceptance_rate'].mean():.0%} of proposals accepted. "
+        f"{markdown(dataset.attrs['warnings'])}"
     )
     header = ["element", "last value", "its sd", "rms error, if the true value is given"]
     return f"{note.strip()}\n\n{table(header, rows)}"

@@ -14,11 +14,11 @@ from nsh_pymc._studies._drawing import legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "Error against the budget: n draws for each of the filter's three decoders, or n particles for a bootstrap "
-    "filter. The exact filter is Kalman's for the linear-Gaussian model, where a fifth of the observations are "
-    "missing, and a grid for stochastic volatility. Excess error is the squared distance from the exact mean, over "
-    "the exact variance. The filter also spends evaluations on finding each step's peak and curvature; the table "
-    "counts them."
+    "Error against the budget: n draws for each of the filter's three decoders, or n particles for a "
+    "bootstrap filter. The exact filter is Kalman's for the linear-Gaussian model, where a fifth of the "
+    "observations are missing, and a grid for stochastic volatility. Excess error is the squared distance "
+    "from the exact mean, over the exact variance. The filter also spends evaluations on finding each "
+    "step's peak and curvature; the table counts them."
 )
 
 _DECODERS = {"gradient-corrected": "gradient", "thesis's weights": "weighted", "plain mean": "mean"}

@@ -36,8 +36,8 @@ def bin_spikes(
     kept = (row >= 0) & (row < edges.size - 1) & (column >= 0)
     if times.size and not kept.any():
         raise ValueError(
-            f"No spike is counted. Spikes run from {times.min():g} to {times.max():g} and edges from {edges[0]:g} to "
-            f"{edges[-1]:g}: check their units of time, and any labels."
+            f"No spike is counted. Spikes run from {times.min():g} to {times.max():g} and edges from "
+            f"{edges[0]:g} to {edges[-1]:g}: check their units of time, and any labels."
         )
     counts = np.zeros((edges.size - 1, len(index)), int)
     np.add.at(counts, (row[kept], column[kept]), 1)
@@ -46,10 +46,10 @@ def bin_spikes(
 
 @dataclass(frozen=True, eq=False)
 class TuningCurves:
-    """Expected counts per bin: an average of the rows of `table` (knot, unit), weighted by nearness to each knot.
+    """Expected counts per bin: the rows of `table` (knot, unit), averaged by nearness to each knot.
 
-    The weights are Gaussian, of sd `width` (axis,), about a grid with one array of `knots` for each axis. So the
-    rates are smooth and positive everywhere, and level off beyond the grid.
+    The weights are Gaussian, of sd `width` (axis,), about a grid with one array of `knots` for each axis. So
+    the rates are smooth and positive everywhere, and level off beyond the grid.
     """
 
     knots: tuple[np.ndarray, ...]
@@ -57,7 +57,7 @@ class TuningCurves:
     table: np.ndarray
 
     def rates(self, x: Any) -> Any:
-        """The rates (..., unit) at a NumPy or PyTensor `x`, of shape (...) in one dimension and (..., 2) in two."""
+        """The rates (..., unit) at a NumPy or PyTensor `x` of shape (...), or (..., 2) in two dimensions."""
         if not hasattr(x, "owner"):
             x = np.asarray(x, float)
         if len(self.knots) > 1 and (x.type.shape if hasattr(x, "owner") else x.shape)[-1:] not in (
@@ -96,7 +96,8 @@ def fit_tuning_curves(
     positions, counts
         Shapes (bin,) or (bin, 2), and (bin, unit). NaN in either is left out.
     width
-        The sd of the smoothing, in the units of `positions`, for all axes or each. Default: a twentieth of the range.
+        The sd of the smoothing, in the units of `positions`, for all axes or each. Default: a twentieth of
+        the range.
     floor
         Added to every rate, in counts per bin, so that no stray spike is impossible.
     """
@@ -107,8 +108,8 @@ def fit_tuning_curves(
         or positions.shape[:1] != counts.shape[:1]
     ):
         raise ValueError(
-            f"positions must have shape (bin,) or (bin, 2) and counts (bin, unit), but they have {positions.shape} "
-            f"and {counts.shape}. np.interp gives the positions at the bins' centres."
+            "positions must have shape (bin,) or (bin, 2) and counts (bin, unit), but they have "
+            f"{positions.shape} and {counts.shape}. np.interp gives the positions at the bins' centres."
         )
     if (counts < 0).any() or np.isinf(counts).any() or not 0 < floor < np.inf:
         raise ValueError("counts must be finite and not negative, and floor must be positive.")

@@ -5,8 +5,8 @@ identity, p = J f has mean 0 and covariance -J J' with o. So for any β,
 
     mean(o + β p)    and    cov(o, o + β p) + β J J'
 
-estimate the moments of o. On a Gaussian target o + p is constant, and β = 1 makes both exact. With one draw the
-covariance is that of the fit, so it never collapses.
+estimate the moments of o. On a Gaussian target o + p is constant, and β = 1 makes both exact. With one draw
+the covariance is that of the fit, so it never collapses.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _TRUST = 5.0  # The fit counts as this many draws.
 
 
 class Draws(NamedTuple):
-    """One step's `rows` (draw, row). The rest is filled by `decode`: o and p less their means, and the estimate."""
+    """One step's `rows` (draw, row). `decode` fills the rest: o and p less their means, and the estimate."""
 
     rows: np.ndarray
     deviations: np.ndarray
@@ -110,7 +110,7 @@ def spread(peak: Peak, draws: Draws, beta: float, a: int) -> float:
 
 @kernel
 def factorise(peak: Peak, draws: Draws, beta: float, which: np.ndarray, out: np.ndarray) -> None:
-    """The Cholesky factor of the covariance of `which` outputs, without the correction if that nears singular."""
+    """Factor the covariance of `which` outputs, without the correction if that makes it near singular."""
     work = draws.work
     for i in range(which.size):
         for j in range(i + 1):

@@ -69,11 +69,14 @@ def evaluate(joint: Joint, w: np.ndarray) -> float:
 
 
 @intrinsic
-def pointer(context: Any, address: Any) -> Any:
+def _pointer(context: Any, address: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
     return numba.types.voidptr(address), codegen
+
+
+pointer: Any = _pointer
 
 
 def _in_frame(z: Any, gradient: Any, d: int, table: Any) -> float:
@@ -102,7 +105,7 @@ def _compiled() -> Any:
 
 
 def as_target(joint: Joint, frame: Frame) -> tuple[Target, object]:
-    """The joint density in the frame's coordinates, for the samplers' kernels; and an object to hold meanwhile."""
+    """The joint density in the frame's coordinates, and an object to hold while it is in use."""
     sizes = joint.row.size, joint.argument.size, joint.mean.size, *joint.tangent.shape
     table = np.array([*joint.model, *sizes, *(array.ctypes.data for array in (*joint[1:], *frame))], np.int64)
     function = Function(_compiled().address, table.ctypes.data)

@@ -3,11 +3,12 @@
 The score includes what the new observation says about earlier states, through `Joint.tangent`. Without that,
 process noise could not be told from observation noise.
 
-A parameter's information is the lesser of two running averages. The squared score is right near the optimum, where
-EM's own curvature is too high and makes it creep. That curvature is right far away, where the score is huge.
+A parameter's information is the lesser of two running averages. The squared score is right near the optimum,
+where EM's own curvature is too high and makes it creep. That curvature is right far away, where the score is
+huge.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Learner(NamedTuple):
 def new_learner(rate: float, columns: np.ndarray, steer: np.ndarray, carried: int) -> Learner:
     p = columns.size
     k = p * (p <= _COUPLED)
-    shapes = p, p, p, (k, k), p, p, p, (p, 1), (k, k), (carried, p)
+    shapes: tuple[Any, ...] = p, p, p, (k, k), p, p, p, (p, 1), (k, k), (carried, p)
     return Learner(rate, columns, steer, *map(np.zeros, shapes))
 
 
@@ -130,7 +131,7 @@ def improve(
         bend = abs((joint.row[first + i] - row[first + i]) / learner.nudge[i])
         learner.unit[i] = learner.step[i, 0] = 0.0
         if np.isfinite(scores[i] ** 2 + bend):
-            # A large score must not shorten its own step, unless it is huge: that would pull every sd toward 0.
+            # Only a huge score may shorten its own step, or every sd would be pulled toward 0.
             information = min(caution * power[i], curvature[i])
             power[i] += fresh * (scores[i] ** 2 - power[i])
             curvature[i] += fresh * (bend - curvature[i])

@@ -36,7 +36,7 @@ def project(rows: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def cholesky(matrix: np.ndarray, out: np.ndarray) -> int:
-    """Factor the lower triangle, and count the pivots that are not positive. Their columns are left at zero."""
+    """Factor the lower triangle, and count the pivots that are not positive. Their columns stay zero."""
     lost = 0
     for i in range(len(out)):
         for j in range(i + 1):

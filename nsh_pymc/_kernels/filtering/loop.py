@@ -34,12 +34,12 @@ class History(NamedTuple):
 
 def new_history(length: int, n: int, reported: int, learned: int) -> History:
     shapes = (n, reported), (reported,), (reported,), (learned,), (), ()
-    return History(*(np.empty((length, *shape)) for shape in shapes), np.empty(length, np.int64))
+    return History._make([*(np.empty((length, *shape)) for shape in shapes), np.empty(length, np.int64)])
 
 
 @kernel
 def _raw_frame(peak: Peak, frame: Frame, last: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> None:
-    """The poster's coordinates: a unit of z moves one free variable by one, and u by its regression on them."""
+    """The poster's coordinates: a unit of z moves one free variable by one, and u by its regression."""
     free, d = last.size, z.size
     gram, factor, inverse = peak.curvature[:free], peak.factor[:free], frame.axes
     for i in range(free):
@@ -141,7 +141,7 @@ def _sample(
 def advance(
     tracker: Tracker, rng: np.random.Generator, series: np.ndarray, columns: np.ndarray, history: History
 ) -> int:
-    """Put each row of `series` into ``data[columns]`` and filter it. Return FOUND, or what stopped the loop."""
+    """Filter each row of `series`, as ``data[columns]``. Return FOUND, or what stopped the loop."""
     return _advance(tracker, rng, series, columns, history)
 
 

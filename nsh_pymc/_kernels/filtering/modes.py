@@ -1,8 +1,8 @@
 """A search for a second peak, and a move between the two.
 
-A heavy tail gives a surprising observation two explanations, and a Langevin chain finds only the nearer. So the
-filter looks along lines through its peak for a place where the density rises again. It looks often while that
-succeeds, and seldom otherwise.
+A heavy tail gives a surprising observation two explanations, and a Langevin chain finds only the nearer. So
+the filter looks along lines through its peak for a place where the density rises again. It looks after a
+surprise, often while that succeeds, and seldom otherwise.
 """
 
 from typing import NamedTuple
@@ -18,20 +18,26 @@ from nsh_pymc._kernels.state import Chain, copy, copy_point, dot, settle
 from nsh_pymc._kernels.target import Target, log_density
 
 _NEGLIGIBLE = 8.0  # A second peak whose log density is this far below the first's is ignored.
+_EFFORT = 0.4  # The most lines to follow, per draw.
 _HOPELESS = 300.0  # A line is given up at this depth.
 
 
 class Search(NamedTuple):
-    """`luck` is the recent share of searches that succeeded. `other` is the second peak, and `leap` leads to it."""
+    """`other` is the second peak, and `leap` (axis, 1) leads to it.
+
+    `luck` is the recent share of searches that succeeded. `usual` holds the recent mean of the peak's log
+    density and its mean absolute deviation.
+    """
 
     luck: np.ndarray
+    usual: np.ndarray
     other: np.ndarray
     leap: np.ndarray
     line: np.ndarray
 
 
 def new_search(d: int) -> Search:
-    return Search(np.array([0.01]), np.zeros(d), np.zeros((d, 1)), np.zeros(d))
+    return Search(np.array([0.01]), np.zeros(2), np.zeros(d), np.zeros((d, 1)), np.zeros(d))
 
 
 @kernel
@@ -80,7 +86,11 @@ def scout(
 ) -> float:
     """Put the highest second peak that is found in `search.other`. Return its log density, or -inf."""
     best, first = -np.inf, int(rng.random() * 4 * free)
-    lines = min(int(n * min(0.01 + 10 * search.luck[0], 0.4) + rng.random()), 4 * free)
+    usual, surprise = search.usual, search.usual[0] - peak.logp[0]
+    effort = _EFFORT if surprise > 2 * usual[1] else min(0.01 + 10 * search.luck[0], _EFFORT)
+    usual[0] -= surprise / 20
+    usual[1] += (abs(surprise) - usual[1]) / 20
+    lines = min(int(n * effort + rng.random()), 4 * free)
     for k in range(first, first + lines):
         _aim(peak, search.line, k // 4 % free, k % 4 > 1, 1.0 - 2 * (k % 2))
         logp = _follow(joint, peak, search.line, 2 * 2 ** rng.random(), n_evals)

@@ -23,8 +23,8 @@ class Peak(NamedTuple):
     """The fit is ``w = centre + z @ axes`` for standard normal z. Each step starts from the last one's axes.
 
     `row` is the evaluation at the centre and `slopes` (axis, row) its derivatives. `low` and `high` bound the
-    outputs that were seen nearby, and `walled` says that the density vanishes nearby. `angles` index the outputs
-    that lie on a circle. The rest is scratch.
+    outputs that were seen nearby, and `walled` says that the density vanishes nearby. `angles` index the
+    outputs that lie on a circle. The rest is scratch.
     """
 
     centre: np.ndarray
@@ -46,7 +46,7 @@ class Peak(NamedTuple):
 def new_peak(d: int, outputs: int, width: int, angles: np.ndarray) -> Peak:
     rows = np.zeros(width), np.zeros((d, width)), *np.zeros((2, outputs))
     scratch = *np.ones((3, d)), *np.zeros((2, d, d))
-    return Peak(np.zeros(d), np.eye(d), np.zeros(1), *rows, np.zeros(1, bool), angles, *scratch)
+    return Peak._make([np.zeros(d), np.eye(d), np.zeros(1), *rows, np.zeros(1, bool), angles, *scratch])
 
 
 @kernel
@@ -87,7 +87,7 @@ def _begin(joint: Joint, peak: Peak, n_evals: np.ndarray, rng: np.random.Generat
 
 @kernel
 def _climb(joint: Joint, peak: Peak, n_evals: np.ndarray, enough: float) -> float:
-    """Take Newton's step, unless it is under `enough` sds, and shorten it until it gains. Return its length."""
+    """Take Newton's step, unless it is under `enough` sds, shortened until it gains. Return its length."""
     force = peak.force
     project(peak.axes, peak.row[peak.low.size :], force)
     length = np.sqrt(dot(force, force))
@@ -181,9 +181,9 @@ def refine(joint: Joint, peak: Peak, n_evals: np.ndarray) -> int:
         if not _climb(joint, peak, n_evals, _NEAR):
             break
     stalled = 0
-    for attempt in range(200):
+    for _ in range(200):
         for j in range(peak.reach.size):
-            # Halfway to the last span, on a log scale, or spans that are too long and too short can alternate.
+            # Halfway to the last span, on a log scale, or too long and too short spans can alternate.
             peak.reach[j] = np.sqrt(peak.reach[j]) if stalled > 1 else 1.0
         _probe(joint, peak, n_evals)
         wrong = _reshape(peak)

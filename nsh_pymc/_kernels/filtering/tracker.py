@@ -30,7 +30,7 @@ class Plan(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """The model's data; the count of steps, the step size, the lag-1 correlation; and the last draw's values."""
+    """The model's data, the count of steps, the step size, the lag-1 correlation and the last draw."""
 
     data: np.ndarray
     time: np.ndarray
@@ -54,7 +54,7 @@ class Tracker(NamedTuple):
         """The arrays that one step leaves for the next. All others are scratch."""
         joint, learner = self.joint, self.learner
         belief = joint.mean, joint.factor, joint.tangent, self.peak.axes, self.chain.current.x
-        averages = learner.power, learner.curvature, learner.correlation, self.search.luck
+        averages = learner.power, learner.curvature, learner.correlation, self.search.luck, self.search.usual
         return *self.memory, *belief, learner.scale, *averages
 
     def start(
@@ -65,6 +65,10 @@ class Tracker(NamedTuple):
         vague = np.ix_(*[np.diag(covariance) > 0] * 2)
         self.joint.factor[vague] = np.linalg.cholesky(covariance[vague])
         self.chain.current.x[:] = rng.standard_normal(self.chain.current.x.size)
+
+
+def _zeros(*shapes: int | tuple[int, int]) -> list[np.ndarray]:
+    return [np.zeros(shape) for shape in shapes]
 
 
 def new_tracker(
@@ -89,8 +93,8 @@ def new_tracker(
     """A tracker for a `model` that reads `data`, and an object to hold while it is in use."""
     c, p = carried.size, learned.size
     d, width = free + c * propagate, outputs + free + c
-    joint = Joint(model, *map(np.zeros, (c, (c, c), (d - free, p), free + c, width)))
-    frame = Frame(*map(np.zeros, (d, (d, d), d)))
+    joint = Joint(model, *_zeros(c, (c, c), (d - free, p), free + c, width))
+    frame = Frame(*_zeros(d, (d, d), d))
     target, held = as_target(joint, frame)
     unit = Fit(np.zeros(d), np.ones(d), np.zeros((0, d)), np.zeros(0))
     return Tracker(
@@ -101,6 +105,6 @@ def new_tracker(
         new_search(d),
         frame,
         new_chain(np.zeros(d), d),
-        Draws(np.zeros((n, width)), *np.zeros((2, n, outputs)), *np.zeros((2, outputs)), np.zeros((c, c))),
+        Draws(*_zeros((n, width), (n, outputs), (n, outputs), outputs, outputs, (c, c))),
         new_learner(learning_rate, learned, steer, c),
     ), held

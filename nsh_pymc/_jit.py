@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 
-_KERNELS = sorted((Path(__file__).parent / "_kernels").glob("*.py"))
+_KERNELS = sorted((Path(__file__).parent / "_kernels").rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _KERNELS)).hexdigest()[:8]
 
 

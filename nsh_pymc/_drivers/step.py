@@ -39,6 +39,10 @@ _STATS = {
     "warning": SamplerWarning,
 }
 
+# A step that owns every variable does its whole warm-up, compiled, within its first transition. PyMC's own
+# tuning draws then only let the chain settle, so by default there are few of them.
+_SETTLING, _WARMUP = 64, 1000
+
 
 def _declare(**own: type) -> dict[str, Any]:
     return {name: (dtype, None if name == "warning" else []) for name, dtype in (_STATS | own).items()}
@@ -53,6 +57,8 @@ class _Step(BlockedStep):
         self._settings, self._density = settings, Density(pm.modelcontext(model), variables)
         settings.check_gradient(self._density.has_gradient)
         self.vars = self._density.moving
+        if self._density.size == self._density.width:
+            self.default_tune_steps = _SETTLING
         self._bind()  # Compile here, so that forked workers inherit the result.
         self.setup_chain(get_random_generator(rng), 1000, 1000)
 
@@ -93,7 +99,7 @@ class _LiveChain:
         self._freeze(untuned(settings, step._n, d))
         if not settings.is_papers_chain or (step._tune and d == density.width):
             warmup = Warmup(self._target, starts, d, density.work, self._rng)
-            warmup.run(step._tune)
+            warmup.run(_WARMUP if step._tune == _SETTLING else step._tune)
             if step._tune and d < density.width:
                 self._interleaved = Interleaved(warmup, step._tune)
             else:

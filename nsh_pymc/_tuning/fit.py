@@ -95,12 +95,17 @@ def from_gradients(
     at a hard boundary. `reach` bounds the fit's widths, and the move of its mean, in sds of the draws.
     """
     mean, sd, d = x.mean(0), x.std(0), x.shape[1]
-    scale = _balance(sd**2, gradient.var(0), reach)
+    dense = kind == "dense" or (kind == "auto" and d <= _ALWAYS_DENSE)
+    if dense or kind == "diagonal" or 2 * len(previous.stretch) > d:
+        scale = _balance(sd**2, gradient.var(0), reach)
+    else:  # A shared factor would widen every scale, which no low rank can undo: first take out those known.
+        variances = whiten(previous, x).var(0), whiten_gradient(previous, gradient).var(0)
+        scale = previous.scale * _balance(*variances, reach)
     usable = np.isfinite(scale) & (scale > 0)
     fit = diagonal(mean, np.where(usable, scale, previous.scale))
     if kind != "diagonal" and usable.all():
         x, force = (x - mean) / scale, (gradient - gradient.mean(0)) * scale
-        if kind == "dense" or (kind == "auto" and d <= _ALWAYS_DENSE):
+        if dense:
             basis = _directions(x, force)
         else:
             basis = _paying_directions(x, force, work, _LOW_RANK if kind == "low_rank" else d)

@@ -1,0 +1,46 @@
+"""Seconds from a new process to its first result, on empty and on filled compile caches, beside nutpie.
+
+uv run --group benchmark python -m benchmarks.startup POSTERIORDB_FOLDER
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import pandas as pd
+
+_BUILD = (
+    "import sys, pathlib, benchmarks.posteriors as p; m = p.model(pathlib.Path(sys.argv[1]), sys.argv[2])"
+)
+PROGRAMS = {
+    "nsh": "import nsh_pymc; nsh_pymc.sample(model=m, cores=2, progressbar=False)",
+    "nutpie": "import nutpie as n; n.sample(n.compile_pymc_model(m), chains=4, cores=2, progress_bar=False)",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("database")
+    database, rows = parser.parse_args().database, []
+    for name in "eight_schools-eight_schools_noncentered", "kidiq-kidscore_momiq", "arK-arK":
+        for label, program in PROGRAMS.items():
+            with TemporaryDirectory() as cache:
+                caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+                for state in "cold", "warm":
+                    began = perf_counter()
+                    command = [sys.executable, "-c", f"{_BUILD}; {program}", Path(database).resolve(), name]
+                    subprocess.run(
+                        command, env=os.environ | caches, cwd=Path(__file__).parents[1], check=True
+                    )
+                    rows.append((name.split("-")[0], state, label, perf_counter() - began))
+    runs = pd.DataFrame(rows, columns=["posterior", "cache", "sampler", "seconds"])
+    table = runs.pivot_table("seconds", ["posterior", "cache"], "sampler").eval("ratio = nsh / nutpie")
+    print(table.reset_index().to_markdown(index=False, floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main()

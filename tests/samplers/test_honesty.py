@@ -1,0 +1,71 @@
+"""Quick versions of the hard-target and calibration benchmarks."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import nsh_pymc as nsh
+from benchmarks import calibration, hard_targets, honesty
+
+QUIET = {"random_seed": 1, "progressbar": False}
+
+
+@cache
+def target(name):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hard_targets, "SIZE", 200_000)
+        model, quantiles = honesty.build(name)
+    return nsh.compile(model), quantiles
+
+
+@pytest.mark.parametrize("method", ["linear_gaussian", "langevin"])
+def test_simulation_based_calibration(method):
+    assert calibration.p_values(method, 100).min() > 0.002
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        ("funnel, 10 dimensions", "far from its Gaussian fit"),
+        ("Cauchy", "heavy tails|far from its Gaussian fit"),
+        ("NaN half-plane", "NaN density"),
+        ("two modes", "2 separated modes"),
+    ],
+)
+@pytest.mark.parametrize("method", ["auto", "linear_gaussian"])
+@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+def test_hard_targets_are_reported(name, finding, method):
+    with pytest.warns(nsh.SamplingWarning, match=finding):
+        tree = target(name)[0].sample(method=method, **QUIET)
+    assert "NUTS" in tree["posterior"].attrs["warnings"]
+    with pytest.warns(nsh.SamplingWarning, match=finding):
+        nsh.summary(tree)
+
+
+@pytest.mark.parametrize("name", ["non-centred eight schools", "scales 1e-6 to 1e6"])
+@pytest.mark.filterwarnings("error::nsh_pymc.SamplingWarning")
+def test_tractable_targets_are_right_and_quiet(name):
+    sampler, quantiles = target(name)
+    assert honesty.worst_error(sampler.sample(4000, **QUIET), quantiles) < honesty.LIMIT
+
+
+def test_a_nan_shrinks_the_step(gaussian):
+    with pytest.warns(nsh.SamplingWarning):
+        walled = target("NaN half-plane")[0].sample(leapfrog_steps=1, **QUIET)
+    free = gaussian.sampler.sample(leapfrog_steps=1, **QUIET)
+    assert np.isfinite(walled["posterior"]["x"]).all()
+    assert walled["sample_stats"]["step_size"].max() < free["sample_stats"]["step_size"].min()
+
+
+@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+def test_a_diverging_unadjusted_chain_is_reported_and_finite(gaussian):
+    with pytest.warns(nsh.SamplingWarning, match="unadjusted chain diverged"):
+        tree = gaussian.sampler.sample(step_size=3.0, precondition=None, exact=False, **QUIET)
+    assert np.isfinite(tree["posterior"]["x"]).all()
+
+
+def test_a_gaussian_draws_no_warning(gaussian):
+    for seed in range(20):
+        tree = gaussian.sampler.sample(random_seed=seed, progressbar=False)
+        assert not tree["posterior"].attrs["warnings"]

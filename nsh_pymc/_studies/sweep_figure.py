@@ -35,7 +35,8 @@ def plot(dataset: xr.Dataset) -> Figure:
 
     heights = [4.2, 1.5 + 0.3 * rows.sizes["sampler"]]
     figure = Figure(figsize=(max(14, 3.5 * (2 + len(swept))), sum(heights)), dpi=110, layout="constrained")
-    top, bottom = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=heights))
+    grid = figure.add_gridspec(2, height_ratios=heights)
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     by_budget, by_lag, *by_parameter = top.subplots(1, 2 + len(swept))
     _best_of_each_method(by_budget, by_lag, means)
     if by_budget.containers:

@@ -27,12 +27,17 @@ class Tuning(NamedTuple):
     variance_ratio: float = np.nan
     misfit: float = np.nan
     modes: int = 0
+    conditional: bool = False
 
     @property
     def misfit_limit(self) -> float:
-        """The misfit beyond which this chain has been seen to get the tails wrong with no other sign."""
+        """The misfit beyond which this chain has been seen to get the tails wrong with no other sign.
+
+        A `conditional` target shifts with other steps' variables, which adds misfit that does no harm.
+        """
         root = np.sqrt(len(self.fit.mean))
-        return float(2 + 0.3 * root if self.move.langevin and self.move.exact else 0.7 + 0.03 * root)
+        tolerant = self.move.exact and (self.move.langevin or self.conditional)
+        return float(2 + 0.3 * root if tolerant else 0.7 + 0.03 * root)
 
     def stats(self) -> dict[str, Any]:
         """The constant entries of `sample_stats`."""
@@ -124,4 +129,4 @@ def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
         cost, bias = forecast.cost(n), forecast.squared_bias.sum(0)
         variance = 1.0 if move.exact else forecast.variance[0]
     predicted, biased, ratio = (float(np.mean(v)) for v in (cost, bias, variance))
-    return Tuning(fit, move, n, predicted, biased, ratio, misfit, warmup.modes)
+    return Tuning(fit, move, n, predicted, biased, ratio, misfit, warmup.modes, warmup.conditional)

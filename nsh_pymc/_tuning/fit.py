@@ -40,9 +40,14 @@ def log_volume(fit: Fit) -> float:
     return float(np.log(fit.scale).sum() + np.log(fit.stretch).sum())
 
 
-def misfit(fit: Fit, x: np.ndarray, logp: np.ndarray) -> float:
-    """The sd of the log ratio of target to fit over the draws: 0 if the target is this Gaussian."""
-    return float(np.nan_to_num(np.std(logp + (whiten(fit, x) ** 2).sum(1) / 2), nan=np.inf))
+def misfit(fit: Fit, x: np.ndarray, logp: np.ndarray, paired: bool = False) -> float:
+    """The sd of the log ratio of target to fit over the draws: 0 if the target is this Gaussian.
+
+    If `paired`, only the two rows of a pair share a normalising constant.
+    """
+    ratio = logp + (whiten(fit, x) ** 2).sum(1) / 2
+    spread = np.std(ratio[::2] - ratio[1::2]) / np.sqrt(2) if paired else np.std(ratio)
+    return float(np.nan_to_num(spread, nan=np.inf))
 
 
 def _balance(x_variance: np.ndarray, gradient_variance: np.ndarray, reach: float) -> np.ndarray:
@@ -55,13 +60,14 @@ def _directions(x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
 
     That matrix is the covariance of a Gaussian target, however few or poorly mixed the draws, once they span
     the space. It is found from triangular factors, which keeps the precision that forming covariances would
-    lose.
+    lose. Draws too few to span the space are first projected on the main axes of x + gradient, which would be
+    zero if the scales alone were right.
     """
     span = None
-    if 2 * len(x) < x.shape[1]:
-        span = np.linalg.qr(np.vstack([x, gradient]).T)[0]
+    if len(x) <= x.shape[1]:
+        span = np.linalg.svd(x + gradient, full_matrices=False)[2][: (len(x) + 1) // 2].T
         x, gradient = x @ span, gradient @ span
-    ridge = (1e-9 if len(x) > x.shape[1] else 1e-3) * np.abs(x).mean() * np.eye(x.shape[1])
+    ridge = 1e-9 * np.abs(x).mean() * np.eye(x.shape[1])
     x_root, gradient_root = (np.linalg.qr(np.vstack([rows, ridge]), mode="r") for rows in (x, gradient))
     _, singular, right = np.linalg.svd(gradient_root @ x_root.T)
     vectors = np.linalg.svd(x_root.T @ right.T / np.sqrt(np.maximum(singular, 1e-30 * singular[0])))[0]

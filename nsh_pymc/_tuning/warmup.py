@@ -45,6 +45,7 @@ class Warmup:
         self._steps = np.ones(WALKERS)
         self._outside = 0.0  # The share of the last window's moves that left the support.
         self.modes = 0
+        self.conditional = False  # Whether other step methods moved between the pilot's pairs of draws.
         self.fit: Fit
         self.pilot: Draws
 
@@ -84,8 +85,8 @@ class Warmup:
         return Draws(*(array.reshape(WALKERS * rows, *array.shape[2:]) for array in out))
 
     def stroll(self, adaptation: np.ndarray) -> Draws:
-        """One thinned draw from the first walker alone, with the caller's adaptation."""
-        out = Draws(np.empty((1, self._starts.shape[1])), np.empty((1, self.d)), np.empty(1))
+        """Two thinned draws from the first walker alone, with the caller's adaptation."""
+        out = Draws(np.empty((2, self._starts.shape[1])), np.empty((2, self.d)), np.empty(2))
         move = self.cautious(self.has_gradient)
         explore(self.target, self.fit, move, self.walkers[0], self.rng, adaptation, 2.5, 3, out)
         return out
@@ -93,12 +94,13 @@ class Warmup:
     def adopt(self, draws: Draws, step: float) -> None:
         """Take `draws`, made by `stroll`, as the pilot."""
         self.pilot, self.fit, self._steps[:] = draws, self.refit(draws, self.fit), step
+        self.conditional = True
         for i in range(WALKERS):
             self._place(i, draws.x[-1 - i * len(draws.x) // WALKERS])
 
     def misfit(self, fit: Fit) -> float:
         """The target's distance from `fit`. Draws cannot show a wall, so moves across one add to it."""
-        seen = fits.misfit(fit, self.pilot.x[:, : self.d], self.pilot.logp)
+        seen = fits.misfit(fit, self.pilot.x[:, : self.d], self.pilot.logp, self.conditional)
         return float(np.hypot(seen, 2 * np.sqrt(self._outside)))
 
     def refit(self, draws: Draws, previous: Fit, kind: str = "auto", mixed: bool = True) -> Fit:

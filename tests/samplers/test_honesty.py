@@ -1,8 +1,9 @@
 """Quick versions of the hard-target and calibration benchmarks."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+import pymc as pm
 import pytest
 
 import nsh_pymc as nsh
@@ -50,12 +51,18 @@ def test_tractable_targets_are_right_and_quiet(name):
     assert honesty.worst_error(sampler.sample(4000, **QUIET), quantiles) < honesty.LIMIT
 
 
-def test_a_nan_shrinks_the_step(gaussian):
-    with pytest.warns(nsh.SamplingWarning):
-        walled = target("NaN half-plane")[0].sample(leapfrog_steps=1, **QUIET)
-    free = gaussian.sampler.sample(leapfrog_steps=1, **QUIET)
-    assert np.isfinite(walled["posterior"]["x"]).all()
-    assert walled["sample_stats"]["step_size"].max() < free["sample_stats"]["step_size"].min()
+@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+def test_a_nan_shrinks_the_step():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Potential("undefined", pm.math.switch(abs(x) < pm.Data("edge", 100.0), 0.0, np.nan))
+    sample = partial(nsh.compile(model).sample, leapfrog_steps=1, precondition=None, **QUIET)
+    free = sample()
+    pm.set_data({"edge": 0.05}, model)
+    with pytest.warns(nsh.SamplingWarning, match="NaN density"):
+        walled = sample()
+    assert walled["posterior"]["x"].std() == pytest.approx(0.05 / np.sqrt(3), rel=0.05)
+    assert walled["sample_stats"]["step_size"].max() < 0.1 * free["sample_stats"]["step_size"].min()
 
 
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")

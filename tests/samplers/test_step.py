@@ -73,6 +73,13 @@ def test_two_of_our_steps_together():
     assert nsh.summary(tree).attrs["warnings"] == []
 
 
+def test_unrelated_variables_do_not_count_as_misfit():
+    with pm.Model():
+        x, others = pm.Normal("x"), pm.Normal("others", shape=50)
+        tree = pm.sample(10, tune=200, step=[nsh.LinearGaussian([x]), pm.NUTS([others])], **QUIET)
+    assert tree["sample_stats"]["misfit"].max() < 0.01
+
+
 def test_float32():
     with pytensor.config.change_flags(floatX="float32"), pm.Model():
         pm.Normal("x", 3, 2)

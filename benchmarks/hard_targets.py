@@ -57,6 +57,27 @@ def ring() -> Truth:
     return _resampled({"x": x[0]}, -(((np.hypot(*x) - 3) / 0.2) ** 2) / 2)
 
 
+def growth(noise: float, seed: int) -> Truth:
+    """y = top - rise * rate^age. Noisy data also allow a straight line: a thin ridge toward rate = 1."""
+    ages = np.linspace(1, 31, 27)
+    y = np.random.default_rng(seed).normal(2.65 - 0.97 * 0.87**ages, noise)
+    curve = pm.Normal("top", 0, 100) - pm.Normal("rise", 0, 100) * pm.Uniform("rate", 0.5, 1) ** ages
+    pm.Normal("y", curve, noise, observed=y)
+    rate = np.linspace(0.5, 1, 100_001)[:-1]
+    design = np.stack(np.broadcast_arrays(1, -(rate[:, None] ** ages)), axis=1) / noise
+    covariance, pull = np.linalg.inv(design @ design.mT + np.eye(2) / 100**2), design @ y / noise
+    mean = (covariance * pull[:, None]).sum(-1)
+    given = {"rate": rate, "mean": mean[:, 0], "sd": np.sqrt(covariance[:, 0, 0])}
+    given = _resampled(given, ((mean * pull).sum(1) + np.linalg.slogdet(covariance)[1]) / 2)
+    return {"rate": given["rate"], "top": rng.normal(given["mean"], given["sd"])}
+
+
+def product(seen: float, noise: float) -> Truth:
+    pm.Normal("y", pm.HalfNormal("a", 2) * pm.HalfNormal("b", 2), noise, observed=seen)
+    a, b = np.abs(rng.normal(0, 2, (2, SIZE)))
+    return _resampled({"a": a}, stats.norm.logpdf(seen, a * b, noise))
+
+
 def undefined(under_root: Callable) -> Truth:
     pm.Potential("root", pt.sqrt(under_root(pm.Normal("x", shape=2)[0])))
     x = rng.normal(size=SIZE)
@@ -92,6 +113,8 @@ TARGETS = {
     "curved ridge": partial(ridge, 0.5, 0.5),
     "narrow curved ridge": partial(ridge, 2, 0.1),
     "ring": ring,
+    "growth curve": partial(growth, 0.16, 2),
+    "product of two scales": partial(product, 1, 0.4),
     "Student t, 5 degrees": partial(plain, stats.t(5), pm.StudentT, 5, shape=3),
     "Student t, 2.5 degrees": partial(plain, stats.t(2.5), pm.StudentT, 2.5, shape=5),
     "Cauchy": partial(plain, stats.cauchy(), pm.Cauchy, 0, 1, shape=2),
@@ -109,5 +132,7 @@ TARGETS = {
     "scales 1e-6 to 1e6": scales,
     "two modes": partial(modes, [0.7, 0.3], [-4, 4], [0.5, 0.5]),
     "two modes, 5 dimensions": partial(modes, [0.5, 0.5], [-2, 2], [0.5, 0.5], 5),
+    "a rare wide component": partial(modes, [0.97, 0.03], [0, 0], [1, 10], 3),
+    "a small mode past a shallow valley": partial(modes, [0.95, 0.05], [0, 3], [1, 1], 3),
     "a narrow mode beyond the starts": partial(modes, [0.2, 0.8], [-1.5, 3], [0.05, 1]),
 }

@@ -52,7 +52,15 @@ def tuning_problems(stats: Stats) -> list[str]:
             "wrongly, as NUTS would. Remove the symmetry, for example with an ordered transform, or use "
             "pm.sample_smc."
         )
-    if np.any(stats.get("misfit", 0) > stats.get("misfit_limit", np.inf)):
+    # A pilot leaves a little of any non-Gaussian tail unvisited, so the limit rises with the misfit.
+    unvisited, misfit = stats.get("unvisited_mass", 0), stats.get("misfit", 0)
+    if np.any(unvisited > 0.003 + 0.01 * np.minimum(misfit, 1)):
+        found.append(
+            f"About {np.nanmax(unvisited):.1%} of the posterior lies beyond where warm-up went: chains can "
+            "miss this wide tail whatever the ESS says, and so can NUTS. Use a lighter-tailed prior if the "
+            "data allow, or compare with pm.sample_smc."
+        )
+    if np.any(misfit > stats.get("misfit_limit", np.inf)):
         safest = _is_exact(stats) and "coupling" not in stats
         found.append(
             "The posterior is far from its Gaussian fit: this chain can get the tails wrong, whatever the "
@@ -112,15 +120,22 @@ def _sticking(distance: np.ndarray) -> list[str]:
 
 
 def _heavy_tails(distance: np.ndarray) -> list[str]:
-    """Exponential tails put the 99th percentile twice as far out as the 90th."""
+    """Tails that are long, or that mix far more slowly than the bulk.
+
+    Exponential tails put the 99th percentile twice as far out as the 90th.
+    """
     if distance.size < 1000:
         return []
-    far, farther = np.quantile(distance.ravel()[:: 1 + distance.size // 10_000], [0.9, 0.99])
-    if not farther > 2.5 * far:
+    cuts = np.quantile(distance.ravel()[:: 1 + distance.size // 10_000], [0.5, 0.98, 0.9, 0.99])
+    slow = False
+    if distance.shape[1] >= 2 * _BATCHES:
+        bulk, tail = effective_draws(distance > cuts[:2, None, None])[0]
+        slow = tail < min(0.15 * distance.size, 0.4 * bulk)
+    if not (slow or cuts[3] > 2.5 * cuts[2]):
         return []
     return [
-        "The posterior has heavy tails: chains cross them slowly, so its extreme quantiles and its sds are "
-        f"less certain than the ESS says. Use a lighter-tailed prior if the data allow. {_ADVICE}"
+        "The posterior has heavy tails or a thin ridge: chains cross them slowly, so its extreme quantiles "
+        f"and sds are less certain than the ESS says. Use a tighter prior if the data allow. {_ADVICE}"
     ]
 
 

@@ -36,6 +36,7 @@ _STATS = {
     "misfit": np.float64,
     "misfit_limit": np.float64,
     "modes": np.int64,
+    "unvisited_mass": np.float64,
     "warning": SamplerWarning,
 }
 

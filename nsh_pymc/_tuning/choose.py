@@ -27,6 +27,7 @@ class Tuning(NamedTuple):
     variance_ratio: float = np.nan
     misfit: float = np.nan
     modes: int = 0
+    unvisited_mass: float = np.nan
     conditional: bool = False
 
     @property
@@ -42,9 +43,10 @@ class Tuning(NamedTuple):
     def stats(self) -> dict[str, Any]:
         """The constant entries of `sample_stats`."""
         names = ("step_size", "leapfrog_steps") if self.move.langevin else ("coupling", "noise")
-        own = ("n", "predicted_cost", "predicted_bias", "variance_ratio", "misfit", "misfit_limit", "modes")
+        own = ("n", "predicted_cost", "predicted_bias", "variance_ratio")
+        evidence = ("misfit", "misfit_limit", "modes", "unvisited_mass")
         parameters = {name: getattr(self.move, name) for name in ("exact", *names)}
-        return parameters | {name: getattr(self, name) for name in own}
+        return parameters | {name: getattr(self, name) for name in own + evidence}
 
     def stationary_start(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """`x` itself, unless the chain ignores the density: then a draw from that chain's own law."""
@@ -68,7 +70,7 @@ def untuned(settings: Settings, n: int, d: int) -> Tuning:
 
 def _unadjusted_langevin(pilot: Pilot, settings: Settings, n: int) -> tuple[Move, bool]:
     """The move, and whether it is the closed-form optimum. Trajectories are longer only on request."""
-    move = untuned(settings, n, 0).move
+    move = untuned(settings, n, 0).move._replace(langevin=True)
     if settings.step_size is not None:
         return move, False
     if settings.precondition is None:
@@ -93,6 +95,7 @@ def _unadjusted_langevin(pilot: Pilot, settings: Settings, n: int) -> tuple[Move
     return search.descend(move, cost, search.scale_step), False
 
 
+@np.errstate(all="ignore")
 def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
     fixed = untuned(settings, n, warmup.d)
     if settings.precondition is None:
@@ -106,7 +109,7 @@ def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
     offset, width = np.zeros(1), np.ones(1)
     if settings.exact:
         move, closed = fixed.move if settings.is_papers_chain else search.best(pilot, settings, n), False
-    elif settings.needs_langevin:
+    elif search.prefers_langevin(pilot, settings):
         move, closed = _unadjusted_langevin(pilot, settings, n)
         rotation = 1 - move.step_size**2 / 4
         if closed:
@@ -129,4 +132,5 @@ def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
         cost, bias = forecast.cost(n), forecast.squared_bias.sum(0)
         variance = 1.0 if move.exact else forecast.variance[0]
     predicted, biased, ratio = (float(np.mean(v)) for v in (cost, bias, variance))
-    return Tuning(fit, move, n, predicted, biased, ratio, misfit, warmup.modes, warmup.conditional)
+    evidence = misfit, warmup.modes, warmup.unvisited, warmup.conditional
+    return Tuning(fit, move, n, predicted, biased, ratio, *evidence)

@@ -30,8 +30,14 @@ def _evaluate(target: Target, fit: Fit, chain: Chain, point: Point) -> float:
 def survey(
     target: Target, fit: Fit, chain: Chain, x: np.ndarray, gradient: np.ndarray, logp: np.ndarray
 ) -> None:
-    """Fill in `gradient` and `logp` at each row of `x`; logp is NaN where the gradient is not finite."""
+    """Fill in `gradient` and `logp` at each row of `x`; logp is NaN where the gradient is not finite.
+
+    A `gradient` with no columns asks for the values alone.
+    """
     for row in range(len(x)):
+        if not gradient.size:
+            logp[row] = log_density(target, x[row], gradient[row], chain.n_evals)
+            continue
         copy(x[row], chain.current.x)
         logp[row] = _evaluate(target, fit, chain, chain.current)
         copy(chain.current.gradient, gradient[row])

@@ -73,11 +73,12 @@ class Locator:
         return summit, False
 
     def _joined(self, a: Summit, b: Summit) -> bool:
-        """Whether no deep valley lies on the line between two points."""
-        if np.linalg.norm(np.diff(fits.whiten(a.fit, np.array([a.x, b.x])[:, : self._d]), axis=0)) < 1:
+        """Whether no valley parts two points: a deep one, or a shallow one beyond the reach of `a`'s fit."""
+        gap = np.linalg.norm(np.diff(fits.whiten(a.fit, np.array([a.x, b.x])[:, : self._d]), axis=0))
+        if gap < 1:
             return True
         line = self.evaluate(np.linspace(a.x, b.x, 17), a.fit)
-        return bool(line.logp.min() > min(a.logp, b.logp) - 3)
+        return bool(line.logp.min() > min(a.logp, b.logp) - (3 if gap < 4 else 0.2))
 
     def summits(self, starts: np.ndarray) -> tuple[list[Summit], Summit]:
         """Separated summits of more than negligible mass, heaviest first; and the first climb's end.

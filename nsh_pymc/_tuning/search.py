@@ -145,12 +145,18 @@ def linear_gaussian(pilot: Pilot, settings: Settings, n: int) -> Move:
     return move
 
 
+def prefers_langevin(pilot: Pilot, settings: Settings) -> bool:
+    """Whether Langevin was asked for, or is allowed and the fit too poor for the linear-Gaussian chain."""
+    allowed = pilot.warmup.has_gradient and not settings.needs_linear_gaussian
+    return settings.needs_langevin or (allowed and pilot.misfit > _SAFE_MISFIT)
+
+
 def best(pilot: Pilot, settings: Settings, n: int) -> Move:
-    if settings.needs_linear_gaussian or not pilot.warmup.has_gradient:
-        return linear_gaussian(pilot, settings, n)
-    if settings.needs_langevin or pilot.misfit > _SAFE_MISFIT:
+    if prefers_langevin(pilot, settings):
         return langevin(pilot, settings, n)
     move = linear_gaussian(pilot, settings, n)
+    if settings.needs_linear_gaussian or not pilot.warmup.has_gradient:
+        return move
     if _at_equal_work(pilot, move) < 1.1 * _work(Move(True)):  # Langevin could hardly do better.
         return move
     return min(move, langevin(pilot, settings, n), key=partial(_at_equal_work, pilot))

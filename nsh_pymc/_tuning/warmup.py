@@ -11,6 +11,7 @@ from nsh_pymc._kernels.target import Target
 from nsh_pymc._tuning import fit as fits
 from nsh_pymc._tuning.locate import Locator
 from nsh_pymc._tuning.loops import Draws, explore
+from nsh_pymc._tuning.outskirts import unvisited_mass
 
 WALKERS = 4
 _WINDOWS = (0.025, 0.05, 0.1, 0.2, 0.4)  # Draws per walker, as fractions of `tune`.
@@ -44,7 +45,7 @@ class Warmup:
         self._starts, self._runner, self._rngs = starts, runner, rng.spawn(WALKERS)
         self._steps = np.ones(WALKERS)
         self._outside = 0.0  # The share of the last window's moves that left the support.
-        self.modes = 0
+        self.modes, self.unvisited = 0, 0.0
         self.conditional = False  # Whether other step methods moved between the pilot's pairs of draws.
         self.fit: Fit
         self.pilot: Draws
@@ -91,6 +92,7 @@ class Warmup:
         explore(self.target, self.fit, move, self.walkers[0], self.rng, adaptation, 2.5, 3, out)
         return out
 
+    @np.errstate(all="ignore")
     def adopt(self, draws: Draws, step: float) -> None:
         """Take `draws`, made by `stroll`, as the pilot."""
         self.pilot, self.fit, self._steps[:] = draws, self.refit(draws, self.fit), step
@@ -165,6 +167,7 @@ class Warmup:
             walker_fits[i] = walker_fits[i]._replace(mean=x[: self.d].copy())
         self.fit = self.refit(self._race(walker_fits, length), self.fit, mixed=False)
 
+    @np.errstate(all="ignore")
     def run(self, tune: int) -> None:
         """Spend at most about `tune` draws of each walker; more without gradients, as draws then say less."""
         lengths = [max(12, round(share * tune)) * (1 if self.has_gradient else 4) for share in _WINDOWS]
@@ -175,3 +178,4 @@ class Warmup:
             self.fit = self.refit(self.pilot, self.fit, mixed=index >= 2)
             if index >= 2 and settled:
                 break
+        self.unvisited = unvisited_mass(self.target, self.fit, self.walkers[0], self.pilot, self.rng)

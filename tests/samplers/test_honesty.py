@@ -32,6 +32,8 @@ def test_simulation_based_calibration(method):
         ("Cauchy", "heavy tails|far from its Gaussian fit"),
         ("NaN half-plane", "NaN density"),
         ("two modes", "2 separated modes"),
+        ("a small mode past a shallow valley", "2 separated modes"),
+        ("a rare wide component", r"About 2\.\d% of the posterior lies beyond"),
     ],
 )
 @pytest.mark.parametrize("method", ["auto", "linear_gaussian"])
@@ -49,6 +51,20 @@ def test_hard_targets_are_reported(name, finding, method):
 def test_tractable_targets_are_right_and_quiet(name):
     sampler, quantiles = target(name)
     assert honesty.worst_error(sampler.sample(4000, **QUIET), quantiles) < honesty.LIMIT
+
+
+@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_flat_density_leaks_no_numpy_warning():
+    sampler, quantiles = target("untransformed uniform")
+    assert honesty.worst_error(sampler.sample(**QUIET), quantiles) < honesty.LIMIT
+
+
+@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+def test_auto_follows_the_density_when_unadjusted_too(gaussian):
+    samplers = gaussian.sampler, target("non-centred eight schools")[0]
+    methods = [s.sample(n=10, exact=False, **QUIET)["posterior"].attrs["method"] for s in samplers]
+    assert methods == ["linear_gaussian", "langevin"]
 
 
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")

@@ -58,7 +58,7 @@ def test_beside_a_discrete_step(step):
         x = pm.Normal("x", 2 * pm.Bernoulli("switch", 0.3), 1)
         with pytest.raises(ValueError, match="switch is discrete"):
             step()
-        tree = pm.sample(5000, step=step([x]), **QUIET)
+        tree = pm.sample(15_000, step=step([x]), **QUIET)
     assert_moments(tree, "x", 0.6, np.sqrt(1.84))
     assert tree["posterior"]["x"].var() == pytest.approx(1.84, abs=0.12)
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
 
 _KERNELS = sorted((Path(__file__).parent / "_kernels").rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _KERNELS)).hexdigest()[:8]
@@ -16,7 +18,16 @@ def jit(function: Callable[..., Any]) -> Any:
     # Numba checks only a function's own file before it trusts its cache. The name is part of the cache key,
     # so this stops a loop from keeping an outdated copy of a kernel that it calls.
     function.__qualname__ += f"_{_DIGEST}"
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    dispatcher: Any = numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    load_or_compile = dispatcher.compile
+
+    def in_turn(signature: Any) -> Any:
+        """Of processes that start together, one compiles, and the rest wait to load its result."""
+        with global_compiler_lock, FileLock(Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")):
+            return load_or_compile(signature)
+
+    dispatcher.compile = in_turn
+    return dispatcher
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -1,6 +1,6 @@
 """The filter's accuracy beside the Kalman and bootstrap filters.
 
-    python benchmarks/filter_accuracy.py [--arena FOLDER] [--track FOLDER]
+    python -m benchmarks.filter_accuracy [--arena FOLDER] [--track FOLDER]
 
 Each folder holds spikes.csv and position.csv; docs/tracking.md gives their sources.
 """
@@ -8,12 +8,12 @@ Each folder holds spikes.csv and position.csv; docs/tracking.md gives their sour
 import argparse
 from pathlib import Path
 
-import filter_tasks as tasks
 import numpy as np
 from statsmodels.datasets import nile
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import nsh_pymc as nsh
+from benchmarks import filter_tasks as tasks
 from nsh_pymc._studies._tracking import Linear, Volatility, moments
 
 

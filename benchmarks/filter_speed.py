@@ -1,6 +1,6 @@
 """The filter's speed and memory, as ratios of CPU times in one run.
 
-    OMP_NUM_THREADS=1 python benchmarks/filter_speed.py [--arena FOLDER]
+    OMP_NUM_THREADS=1 python -m benchmarks.filter_speed [--arena FOLDER]
 
 The `particles` package joins the comparison if it can be imported.
 """
@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import filter_tasks as tasks
 import numba
 import numpy as np
 import psutil
 
+from benchmarks import filter_tasks as tasks
 from nsh_pymc._kernels.target import call
 from nsh_pymc._studies._tracking import Volatility
 

@@ -1,6 +1,6 @@
 """CPU time and peak memory of the default sweeps as their grid grows.
 
-python benchmarks/pipeline.py [--factors 1 4 10] [--cores 2]
+python -m benchmarks.pipeline [--factors 1 4 10] [--cores 2]
 """
 
 import argparse

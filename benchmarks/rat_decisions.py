@@ -1,6 +1,6 @@
 """The decision analyses on a rat that compares trains of clicks.
 
-    python benchmarks/rat_decisions.py DATA_FOLDER
+    python -m benchmarks.rat_decisions DATA_FOLDER
 
 The data are rat T103 of the Brody lab, Princeton: examples/data/T103_303075.mat in
 github.com/Brody-Lab/PulseInputDDM.jl (Apache-2.0), as three CSV files, in seconds from the first click:

@@ -91,6 +91,7 @@ def plot(dataset: xr.Dataset) -> Figure:
     centres.set(xlabel="true centre", ylabel="learned minus true centre", title="Centres")
     widths.set(xlabel="true centre", ylabel="learned over true width", title="Widths")
     course.set_title("Learning")
+    course.locator_params(axis="x", nbins=5)
     legend(course)
     for ax, level in ((centres, 0), (widths, 1)):
         ax.axhline(level, color=GREY, linewidth=0.8)

@@ -64,7 +64,7 @@ def plot(dataset: xr.Dataset) -> Figure:
                 steps[0] - 0.5, steps[-1] + 0.5, 0, 0.72, color=shade, zorder=0, label=name * (ax is path)
             )
     legend(path, 0.4)
-    legend(growth, 0.4)
+    legend(growth, 0.4, ncols=2)
     return figure
 
 

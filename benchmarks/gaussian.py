@@ -1,4 +1,4 @@
-"""On a shifted, correlated, badly scaled Gaussian: the cost that tuning reaches, and the time of a draw.
+"""On three parameters: the cost that tuning reaches on a Gaussian, and the time of one draw.
 
 python -m benchmarks.gaussian
 """
@@ -13,6 +13,7 @@ import pandas as pd
 import pymc as pm
 
 import nsh_pymc as nsh
+from benchmarks.bare import seconds_per_evaluation
 from config.gaussian import build_model
 
 MEAN, SD = np.array([10, -3, 0]), np.array([0.01, 1, 100])
@@ -31,7 +32,7 @@ def costs(sample: Callable) -> pd.DataFrame:
     return pd.Series(cells).unstack()
 
 
-def seconds_per_draw(sample: partial, draws: int) -> float:
+def seconds_per_draw(sample: Callable, draws: int = 50_000) -> float:
     """The whole call, on one core; the median of three."""
     seconds = []
     for seed in (1, 2, 3):
@@ -41,14 +42,27 @@ def seconds_per_draw(sample: partial, draws: int) -> float:
     return float(np.median(seconds)) / draws
 
 
+def regression() -> pm.Model:
+    x, noise = np.random.default_rng(0).normal(size=(2, 100))
+    with pm.Model() as model:
+        line = pm.Normal("level") + pm.Normal("slope") * x
+        pm.Normal("y", line, pm.HalfNormal("sigma"), observed=1 + x + noise)
+    return model
+
+
 def main() -> None:
-    sampler = nsh.compile(model := build_model())
-    print(costs(sampler.sample).to_markdown(), end="\n\n")
-    for method, step in ("linear_gaussian", nsh.LinearGaussian), ("langevin", nsh.Langevin):
+    print(costs(nsh.compile(build_model()).sample).to_markdown(), end="\n\n")
+    for name, model in ("Gaussian", build_model()), ("regression", regression()):
+        sample = nsh.compile(model).sample
         options = {"model": model, "quiet": True, "compute_convergence_checks": False}
-        slow = seconds_per_draw(partial(pm.sample, step=step(n=10, model=model), **options), 50_000)
-        fast = seconds_per_draw(partial(sampler.sample, n=10, method=method), 50_000)
-        print(f"{method}: {fast * 1e6:.2f} µs a draw compiled, {slow / fast:.0f} times faster than the step")
+        for method, step in ("linear_gaussian", nsh.LinearGaussian), ("langevin", nsh.Langevin):
+            slow = seconds_per_draw(partial(pm.sample, step=step(n=10, model=model), **options))
+            fast = seconds_per_draw(partial(sample, n=10, method=method))
+            bare = seconds_per_evaluation(model, gradient=method == "langevin")
+            print(
+                f"{name}, {method}: {fast * 1e6:.2f} µs a compiled draw, of which density {bare * 1e6:.2f}; "
+                f"{slow / fast:.0f} times as fast as the step method"
+            )
 
 
 if __name__ == "__main__":

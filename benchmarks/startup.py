@@ -1,12 +1,15 @@
 """Seconds from a new process to its first result, on empty and on filled compile caches, beside nutpie.
 
 uv run --group benchmark python -m benchmarks.startup POSTERIORDB_FOLDER
+
+Each figure is the median of three runs.
 """
 
 import argparse
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -27,7 +30,7 @@ def main() -> None:
     parser.add_argument("database")
     database, rows = parser.parse_args().database, []
     for name in "eight_schools-eight_schools_noncentered", "kidiq-kidscore_momiq", "arK-arK":
-        for label, program in PROGRAMS.items():
+        for _, (label, program) in product(range(3), PROGRAMS.items()):
             with TemporaryDirectory() as cache:
                 caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
                 for state in "cold", "warm":
@@ -38,7 +41,9 @@ def main() -> None:
                     )
                     rows.append((name.split("-")[0], state, label, perf_counter() - began))
     runs = pd.DataFrame(rows, columns=["posterior", "cache", "sampler", "seconds"])
-    table = runs.pivot_table("seconds", ["posterior", "cache"], "sampler").eval("ratio = nsh / nutpie")
+    table = runs.pivot_table("seconds", ["posterior", "cache"], "sampler", "median").eval(
+        "ratio = nsh / nutpie"
+    )
     print(table.reset_index().to_markdown(index=False, floatfmt=".2f"))
 
 

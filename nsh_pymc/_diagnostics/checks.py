@@ -85,8 +85,8 @@ def _divergences(stats: Stats) -> list[str]:
         return []
     if _is_exact(stats):
         return [
-            f"{count} transitions diverged or met a NaN density: the chains may miss a narrow or undefined "
-            f"part of the posterior. {_ADVICE}"
+            f"{count} of the transitions diverged or met a NaN density: the chains may miss a narrow or "
+            f"undefined part of the posterior. {_ADVICE}"
         ]
     return [
         f"The unadjusted chain diverged at {count} transitions: it stayed put there, and its draws do not "

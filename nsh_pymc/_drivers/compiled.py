@@ -26,7 +26,7 @@ from nsh_pymc._tuning.settings import Settings
 from nsh_pymc._tuning.starts import jittered
 from nsh_pymc._tuning.warmup import WALKERS, Warmup
 
-_STAT_BYTES = 33
+_STAT_BYTES = 41
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
 
 

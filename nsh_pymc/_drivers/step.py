@@ -24,6 +24,7 @@ from nsh_pymc._tuning.warmup import Warmup
 # rate would be lost beside NUTS.
 _STATS = {
     "model_logp": np.float64,
+    "energy": np.float64,
     "mean_tree_accept": np.float64,
     "distance": np.float64,
     "diverging": bool,
@@ -60,6 +61,9 @@ class _Step(BlockedStep):
         self.vars = self._density.moving
         if self._density.size == self._density.width:
             self.default_tune_steps = _SETTLING
+        else:  # A second energy, beside that of NUTS, would break ArviZ's plot of it.
+            for declared in self.stats_dtypes[0], self.stats_dtypes_shapes:
+                declared.pop("energy", None)  # Unblocked steps share these.
         self._bind()  # Compile here, so that forked workers inherit the result.
         self.setup_chain(get_random_generator(rng), 1000, 1000)
 
@@ -144,6 +148,8 @@ class _LiveChain:
             "diverging": record.diverging[0],
             "n_evals": chain.n_evals[0] - self._counted,
         }
+        if d == len(x):
+            stats["energy"] = record.energy[0]
         stats.setdefault("warning", None)
         self._constants.pop("warning", None)
         self._counted = chain.n_evals[0]

@@ -16,6 +16,7 @@ class Record(NamedTuple):
 
     values: np.ndarray
     lp: np.ndarray
+    energy: np.ndarray
     acceptance_rate: np.ndarray
     distance: np.ndarray
     diverging: np.ndarray
@@ -23,7 +24,7 @@ class Record(NamedTuple):
 
 
 def new_record(shape: tuple[int, ...], width: int) -> Record:
-    kinds = (float, float, float, bool, np.int64)
+    kinds = (float, float, float, float, bool, np.int64)
     return Record(np.empty((*shape, width)), *(np.empty(shape, kind) for kind in kinds))
 
 
@@ -91,6 +92,7 @@ def run(
         else:
             call(expand, chain.current.x, values[t])
         record.lp[t] = chain.current.logp[0]
+        record.energy[t] = outcome.energy
         record.acceptance_rate[t] = outcome.acceptance
         record.distance[t] = _largest(chain.current.z)
         record.diverging[t] = outcome.diverging

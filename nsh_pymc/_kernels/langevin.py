@@ -53,11 +53,11 @@ def langevin(target: Target, fit: Fit, move: Move, chain: Chain, rng: np.random.
             new.x[i] += fit.scale[i] * chain.scratch[i]
         new.logp[0] = log_density(target, new.x, new.gradient, chain.n_evals)
         if new.logp[0] == -np.inf:  # A wall: an ordinary rejection, for a chain that has rejections.
-            return Outcome(0.0, False, not move.exact)
+            return Outcome(0.0, False, not move.exact, energy)
         whiten_gradient(fit, new, chain.scratch)
         for i in range(velocity.size):
             velocity[i] += kick * new.force[i]
         error = dot(velocity, velocity) / (2 * noise2) - new.logp[0] - energy
         if not error < _MAX_ENERGY_ERROR:
-            return Outcome(0.0, False, True)
-    return settle(chain, -error, move.exact, rng)
+            return Outcome(0.0, False, True, energy)
+    return settle(chain, -error, move.exact, energy, rng)

@@ -32,8 +32,11 @@ def linear_gaussian(target: Target, fit: Fit, move: Move, chain: Chain, rng: np.
         coupling, noise = np.cos(angle), np.sin(angle) / np.sqrt(precision)
     if move.dof < np.inf:
         noise *= np.sqrt((move.dof + radius2) / (2 * rng.standard_gamma((move.dof + d) / 2)))
+    energy = -old.logp[0] if move.exact else radius2 / 2
     for i in range(d):
-        new.z[i] = coupling * old.z[i] + noise * rng.standard_normal()
+        kick = rng.standard_normal()
+        new.z[i] = coupling * old.z[i] + noise * kick
+        energy += kick * kick / 2
     apply_stretch(fit, new.z, chain.scratch, np.bool_(False))
     for i in range(d):
         new.x[i] = fit.mean[i] + fit.scale[i] * chain.scratch[i]
@@ -42,7 +45,7 @@ def linear_gaussian(target: Target, fit: Fit, move: Move, chain: Chain, rng: np.
     if move.exact:
         new.logp[0] = log_density(target, new.x, new.gradient[:0], chain.n_evals)
         if np.isnan(new.logp[0]):
-            return Outcome(0.0, False, True)
+            return Outcome(0.0, False, True, energy)
         log_ratio = new.logp[0] - old.logp[0] + _log_reference(radius2, move.dof, d)
         log_ratio -= _log_reference(precision * dot(new.z, new.z), move.dof, d)
-    return settle(chain, log_ratio, move.exact, rng)
+    return settle(chain, log_ratio, move.exact, energy, rng)

@@ -61,9 +61,12 @@ class Chain(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """`energy` is the Hamiltonian as the transition began, with its noise for the momentum."""
+
     acceptance: float
     moved: bool
     diverging: bool
+    energy: float
 
 
 def new_chain(x: np.ndarray, d: int) -> Chain:
@@ -117,10 +120,10 @@ def copy_point(source: Point, out: Point) -> None:
 
 
 @kernel
-def settle(chain: Chain, log_ratio: float, exact: bool, rng: np.random.Generator) -> Outcome:
+def settle(chain: Chain, log_ratio: float, exact: bool, energy: float, rng: np.random.Generator) -> Outcome:
     """Take the proposal by Metropolis's rule, or always if not `exact`."""
     acceptance = np.exp(min(log_ratio, 0.0)) if exact else 1.0
     moved = not exact or rng.random() < acceptance
     if moved:
         copy_point(chain.proposal, chain.current)
-    return Outcome(acceptance, moved, False)
+    return Outcome(acceptance, moved, False, energy)

@@ -98,6 +98,7 @@ def test_results_survive_a_file_and_plot_with_arviz(regression, tmp_path):
     assert loaded.attrs["nsh_format_version"] == 1
     for plot in az.plot_trace, az.plot_autocorr, az.plot_dist:
         assert len(plot(loaded).viz["figure"].item().axes) >= 3
+    assert az.plot_energy(loaded).viz["figure"].item().axes
 
 
 @pytest.mark.parametrize(
@@ -122,5 +123,11 @@ def test_bad_requests_name_their_cause(regression, keywords, message):
 
 
 def test_a_request_too_large_for_memory_is_refused(gaussian):
-    with pytest.raises(MemoryError, match=r"need 228,000\.0 GB"):
+    with pytest.raises(MemoryError, match=r"need 260,000\.0 GB"):
         gaussian.sampler.sample(10**12)
+
+
+@pytest.mark.parametrize("method", ["linear_gaussian", "langevin"])
+def test_energy_is_the_hamiltonian(gaussian, method):
+    energy = gaussian.sampler.sample(5000, method=method, **QUIET)["sample_stats"]["energy"].values
+    assert (energy.mean(), energy.var()) == pytest.approx((3, 3), rel=0.06)  # Half a χ² of 6 degrees.

@@ -78,6 +78,7 @@ def test_unrelated_variables_do_not_count_as_misfit():
         x, others = pm.Normal("x"), pm.Normal("others", shape=50)
         tree = pm.sample(10, tune=200, step=[nsh.LinearGaussian([x]), pm.NUTS([others])], **QUIET)
     assert tree["sample_stats"]["misfit"].max() < 0.01
+    assert tree["sample_stats"]["energy"].dims == ("chain", "draw")
 
 
 def test_float32():

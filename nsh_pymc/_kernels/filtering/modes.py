@@ -122,4 +122,4 @@ def swap(target: Target, search: Search, chain: Chain, rng: np.random.Generator)
     add(1.0 if side < 0.5 else -1.0, leap, new.x)
     new.logp[0] = log_density(target, new.x, new.gradient, chain.n_evals)
     copy(new.gradient, new.force)
-    return new.logp[0] > -np.inf and settle(chain, new.logp[0] - old.logp[0], True, rng).moved
+    return new.logp[0] > -np.inf and settle(chain, new.logp[0] - old.logp[0], True, np.nan, rng).moved

@@ -7,10 +7,38 @@ from typing import Any
 
 import numba
 from filelock import FileLock
+from llvmlite.binding import Linkage
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 _KERNELS = sorted((Path(__file__).parent / "_kernels").rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _KERNELS)).hexdigest()[:8]
+
+
+class _SealedLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        for callee in self._final_module.functions:
+            if callee.linkage == Linkage.linkonce_odr:
+                callee.linkage = Linkage.internal
+        super()._optimize_final_module()
+
+
+class _Sealed(Compiler):
+    """A compiler whose result always runs its own copy of the functions that it calls.
+
+    Numba otherwise runs their originals when fresh, and re-optimised copies when loaded from the cache. The
+    two round differently, so a seed would give other draws on the first run than on later ones.
+    """
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        self.state.library = _SealedLibrary(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
+OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "pipeline_class": _Sealed}
+"""For whatever Python or a C pointer calls."""
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -18,7 +46,7 @@ def jit(function: Callable[..., Any]) -> Any:
     # Numba checks only a function's own file before it trusts its cache. The name is part of the cache key,
     # so this stops a loop from keeping an outdated copy of a kernel that it calls.
     function.__qualname__ += f"_{_DIGEST}"
-    dispatcher: Any = numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    dispatcher: Any = numba.njit(function, nogil=True, **OPTIONS)
     load_or_compile = dispatcher.compile
 
     def in_turn(signature: Any) -> Any:

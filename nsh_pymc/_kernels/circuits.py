@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from nsh_pymc._jit import jit
+from nsh_pymc._jit import OPTIONS, jit
 from nsh_pymc._kernels.chain import refresh
 from nsh_pymc._kernels.langevin import langevin
 from nsh_pymc._kernels.state import Chain, Fit, Move, dot
@@ -37,7 +37,7 @@ def _gaussian(x: Any, gradient: Any, d: int, table: Any) -> float:
 @cache
 def gaussian_density() -> Any:
     """The compiled target of `langevin_stream`."""
-    return numba.cfunc(SIGNATURE, cache=True)(_gaussian)
+    return numba.cfunc(SIGNATURE, **OPTIONS)(_gaussian)
 
 
 @jit

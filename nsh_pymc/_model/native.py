@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
+from nsh_pymc._jit import OPTIONS
 from nsh_pymc._kernels.target import SIGNATURE, Function
 
 # An exception cannot cross a C call: Numba would print it and return 0, a plausible log density.
@@ -71,7 +72,8 @@ class Native:
             {"__name__": __name__, "graph": graph, "np": np, "carray": numba.carray, "pointer": _pointer},
             cache_key=key and sha256((key + source).encode()).hexdigest(),
         )
-        self._compiled: Any = numba.cfunc(SIGNATURE, cache=key is not None, error_model="numpy")(wrapper)
+        options: dict[str, Any] = OPTIONS | {"cache": key is not None}
+        self._compiled: Any = numba.cfunc(SIGNATURE, **options)(wrapper)
 
     def bind(self, values: Mapping[Variable, np.ndarray] | None = None) -> tuple[Function, object]:
         """The function on the data as they are now, or on `values`; and an object to hold during use."""

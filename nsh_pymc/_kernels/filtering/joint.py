@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from nsh_pymc._jit import kernel
+from nsh_pymc._jit import OPTIONS, kernel
 from nsh_pymc._kernels.filtering.linalg import combine, project
 from nsh_pymc._kernels.target import SIGNATURE, Function, Target, call
 
@@ -101,7 +101,7 @@ def _in_frame(z: Any, gradient: Any, d: int, table: Any) -> float:
 
 @cache
 def _compiled() -> Any:
-    return numba.cfunc(SIGNATURE, cache=True, error_model="numpy")(_in_frame)
+    return numba.cfunc(SIGNATURE, **OPTIONS)(_in_frame)
 
 
 def as_target(joint: Joint, frame: Frame) -> tuple[Target, object]:

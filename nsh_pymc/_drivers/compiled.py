@@ -151,6 +151,8 @@ class Sampler:
             if tuned.pilot is not None:
                 translate(expand, tuned.pilot, reference := np.empty((len(tuned.pilot), outputs.width)))
             found = problems(values, stats, outputs.name_of)
+        if found and tuned.data_version != density.data_version():
+            found.append("The tuning was made for other data: sample without reuse_tuning before all else.")
         attrs = {
             "sampling_time": perf_counter() - began,
             "tuning_steps": 0 if reuse_tuning else tune,

@@ -1,4 +1,9 @@
 import _thread
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
 
 import arviz as az
 import matplotlib
@@ -11,6 +16,7 @@ import xarray as xr
 import nsh_pymc as nsh
 from nsh_pymc._threads import Workers
 
+ROOT = Path(__file__).parents[2]
 QUIET = {"random_seed": 1, "progressbar": False}
 
 
@@ -61,6 +67,25 @@ def test_reused_tuning_costs_about_n_evaluations(regression):
     assert shift.values == pytest.approx([0.1, 0], abs=0.015)
     with pytest.raises(ValueError, match="continues the last call"):
         regression.sampler.sample(10, n=3, reuse_tuning=True)
+
+
+@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+def test_outdated_tuning_is_named_as_the_cause(regression):
+    regression.sampler.sample(method="linear_gaussian", **QUIET)
+    pm.set_data({"y": regression.model["y"].get_value() + 3}, regression.model)
+    with pytest.warns(nsh.SamplingWarning, match="made for other data"):
+        regression.sampler.sample(reuse_tuning=True, **QUIET)
+
+
+def test_a_seed_gives_the_same_draws_before_and_after_caching(tmp_path):
+    program = (
+        "import nsh_pymc as nsh, benchmarks.hard_targets as hard, pymc as pm; hard.SIZE = 10\n"
+        "with pm.Model(): hard.schools(False); tree = nsh.sample(random_seed=1, progressbar=False)\n"
+        "print(tree['sample_stats/lp'].values.sum())"
+    )
+    caches = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    run = partial(subprocess.check_output, [sys.executable, "-c", program], cwd=ROOT, env=caches)
+    assert float(run()) == float(run())
 
 
 def test_initvals_are_kept_and_other_starts_jittered(regression):

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
 from filelock import FileLock
@@ -31,10 +31,26 @@ class _Sealed(Compiler):
     two round differently, so a seed would give other draws on the first run than on later ones.
     """
 
+    library: ClassVar[type] = _SealedLibrary
+
     def compile_extra(self, func: Callable[..., Any]) -> Any:
-        self.state.library = _SealedLibrary(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library = self.library(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(func)
+
+
+class _UnfinishedLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for shared, own in zip(self._shared_module.functions, self._final_module.functions, strict=True):
+            if not own.is_declaration and own.linkage != Linkage.internal:
+                shared.linkage, own.linkage = Linkage.linkonce_odr, Linkage.available_externally
+
+
+class _Unfinished(_Sealed):
+    """A compiler that leaves optimisation and machine code to the callers, which would redo both anyway."""
+
+    library = _UnfinishedLibrary
 
 
 OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "pipeline_class": _Sealed}
@@ -71,4 +87,5 @@ def kernel(function: Callable[..., Any]) -> Any:
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
         _nrt=False,
+        pipeline_class=_Unfinished,
     )

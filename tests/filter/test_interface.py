@@ -1,10 +1,8 @@
 """Live and batch use, saving, and the errors."""
 
-import _thread
 import pickle
 import subprocess
 import sys
-import threading
 
 import numba
 import numpy as np
@@ -99,17 +97,10 @@ def test_a_broken_or_newer_file_is_named(new_counter, tmp_path):
         new_counter().__setstate__(new_counter().__getstate__() | {"nsh_format_version": 99})
 
 
-def test_an_interrupted_run_returns_its_steps_and_can_go_on(new_counter):
-    series, tracker = {"counts": np.full((200_000, 2), 5)}, new_counter(n=2)
-
-    def interrupt():
-        while not tracker.time:
-            threading.Event().wait(0.001)
-        _thread.interrupt_main()
-
-    threading.Thread(target=interrupt, daemon=True).start()
+def test_an_interrupted_run_returns_its_steps_and_can_go_on(new_counter, ctrl_c):
+    series, tracker = {"counts": np.full((5_000_000, 2), 5)}, new_counter(n=2)
     done = draws(tracker, series).shape[2]
-    assert 0 < done == tracker.time < 200_000
+    assert 0 < done == tracker.time < 5_000_000
     whole = draws(new_counter(n=2), part(series, slice(done + 3)))
     np.testing.assert_array_equal(draws(tracker, part(series, slice(3))), whole[:, :, done:])
 

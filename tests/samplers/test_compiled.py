@@ -1,4 +1,3 @@
-import _thread
 import os
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import pytest
 import xarray as xr
 
 import nsh_pymc as nsh
-from nsh_pymc._threads import Workers
 
 ROOT = Path(__file__).parents[2]
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -95,20 +93,7 @@ def test_initvals_are_kept_and_other_starts_jittered(regression):
     assert first["beta"].std("chain").min() > 0.1
 
 
-def test_ctrl_c_returns_the_draws_so_far(gaussian, monkeypatch):
-    track = Workers.track
-
-    def interrupting(self, label, total=None, done=lambda: 0):
-        track(self, label, total, done)
-
-        def once():
-            if done() > 100:
-                self._show = lambda: None
-                _thread.interrupt_main()
-
-        self._show = once
-
-    monkeypatch.setattr(Workers, "track", interrupting)
+def test_ctrl_c_returns_the_draws_so_far(gaussian, ctrl_c):
     tree = gaussian.sampler.sample(10**6, step_size=0.002, leapfrog_steps=1000, chains=2, cores=2, **QUIET)
     x = tree["posterior"]["x"].values
     assert 0 < x.shape[1] < 10**6

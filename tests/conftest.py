@@ -1,0 +1,22 @@
+import _thread
+
+import pytest
+
+from nsh_pymc._threads import Workers
+
+
+@pytest.fixture
+def ctrl_c(monkeypatch):
+    """Presses Ctrl-C once, when a progress bar would first show more than 100."""
+    track = Workers.track
+
+    def interrupting(self, label, total=None, done=lambda: 0):
+        def once():
+            if done() > 100:
+                self._show = lambda: None
+                monkeypatch.setattr(Workers, "track", track)
+                _thread.interrupt_main()
+
+        self._show = once
+
+    monkeypatch.setattr(Workers, "track", interrupting)

@@ -20,7 +20,7 @@ class _SealedLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for callee in self._final_module.functions:
             if callee.linkage == Linkage.linkonce_odr:
-                callee.linkage = Linkage.internal
+                callee.linkage = Linkage.private  # An internal one's symbol would leak to later callers.
         super()._optimize_final_module()
 
 
@@ -43,7 +43,7 @@ class _UnfinishedLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         self._shared_module = self._final_module.clone()
         for shared, own in zip(self._shared_module.functions, self._final_module.functions, strict=True):
-            if not own.is_declaration and own.linkage != Linkage.internal:
+            if not own.is_declaration and own.linkage in (Linkage.external, Linkage.linkonce_odr):
                 shared.linkage, own.linkage = Linkage.linkonce_odr, Linkage.available_externally
 
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.filter_accuracy [--arena FOLDER] [--track FOLDER]
 
-Each folder holds spikes.csv and position.csv; docs/tracking.md gives their sources.
+Each folder holds spikes.csv and position.csv; docs/benchmarks.md gives their columns and sources.
 """
 
 import argparse

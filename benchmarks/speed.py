@@ -3,7 +3,7 @@
     uv run --group benchmark python -m benchmarks.speed POSTERIORDB_FOLDER [--figure speed.png]
 
 True draws are the draws over the worst parameter's relative cost in windows of 250. Each figure is the median
-of three seeds, for 4 chains on 2 cores, warm-up included and compilation apart.
+over seeds, for 4 chains on 2 cores, warm-up included and compilation apart.
 """
 
 import argparse
@@ -22,14 +22,13 @@ from benchmarks.bare import seconds_per_evaluation
 from benchmarks.contenders import CHAINS, CONTENDERS, CORES
 from nsh_pymc._figures import panels
 
-SEEDS = (1, 2, 3)
 LIMIT = "limit"
 PEERS = ["nutpie diag", "nutpie low_rank"]
 IN_PYMC = ["LinearGaussian step", "Langevin step", "PyMC NUTS"]
 PATIENCE = 30  # Seconds. After a longer run, a sampler gets no further seeds or draws on that posterior.
 
 
-def measure(database: Path, name: str, chosen: list[str]) -> Iterator[dict]:
+def measure(database: Path, name: str, chosen: list[str], seeds: int) -> Iterator[dict]:
     model, truth = posteriors.model(database, name), posteriors.reference(database, name)
     short = posteriors.POSTERIORS[name].__name__
     yield {
@@ -45,7 +44,7 @@ def measure(database: Path, name: str, chosen: list[str]) -> Iterator[dict]:
                 break
             if label not in IN_PYMC + PEERS:
                 run(draws, 0)  # These compile at their first call.
-            for seed in SEEDS:
+            for seed in range(1, seeds + 1):
                 began = perf_counter()
                 tree = run(draws, seed)
                 seconds = perf_counter() - began
@@ -98,6 +97,7 @@ def main() -> None:
         "--posteriors", nargs="+", choices=posteriors.POSTERIORS, default=posteriors.POSTERIORS
     )
     parser.add_argument("--samplers", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--figure", type=Path)
     parser.add_argument("--csv", type=Path, help="where to keep each run's figure")
     arguments = parser.parse_args()
@@ -105,7 +105,7 @@ def main() -> None:
     logging.getLogger("pymc").setLevel(logging.CRITICAL)
     rows: list[dict] = []
     for name in arguments.posteriors:
-        rows += measure(arguments.database, name, arguments.samplers)
+        rows += measure(arguments.database, name, arguments.samplers, arguments.seeds)
         if arguments.csv:
             pd.DataFrame(rows).to_csv(arguments.csv, index=False)
     report(pd.DataFrame(rows), arguments.figure)

@@ -26,7 +26,6 @@ from nsh_pymc._tuning.settings import Settings
 from nsh_pymc._tuning.starts import jittered
 from nsh_pymc._tuning.warmup import WALKERS, Warmup
 
-_STAT_BYTES = 41
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
 
 
@@ -252,7 +251,8 @@ def _salvage(record: Record, done: np.ndarray) -> Record:
 
 
 def _check_memory(chains: int, draws: int, width: int) -> None:
-    needed, free = chains * draws * (8 * width + _STAT_BYTES), psutil.virtual_memory().available
+    per_draw = sum(array.nbytes for array in new_record((1,), width))
+    needed, free = chains * draws * per_draw, psutil.virtual_memory().available
     if needed > free:
         raise MemoryError(
             f"{chains} chains of {draws:,} draws of {width:,} values need {needed / 1e9:,.1f} GB, and "

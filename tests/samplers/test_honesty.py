@@ -46,15 +46,16 @@ def test_hard_targets_are_reported(name, finding, method):
         nsh.summary(tree)
 
 
-@pytest.mark.parametrize(("name", "allowed"), [("non-centred eight schools", 7), ("scales 1e-6 to 1e6", 0)])
+@pytest.mark.parametrize(
+    ("name", "runs", "allowed"), [("non-centred eight schools", 100, 35), ("scales 1e-6 to 1e6", 20, 0)]
+)
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
-def test_tractable_targets_are_right_and_mostly_quiet(name, allowed):
+def test_tractable_targets_are_right_and_mostly_quiet(name, runs, allowed):
     """Eight schools diverges now and then, and which seeds do depends on the processor's rounding."""
     sampler, quantiles = target(name)
-    trees = [sampler.sample(4000, random_seed=seed, progressbar=False) for seed in range(20)]
-    quiet = [tree for tree in trees if not tree["posterior"].attrs["warnings"]]
-    assert len(trees) - len(quiet) <= allowed
-    assert max(honesty.worst_error(tree, quantiles) for tree in quiet) < honesty.LIMIT
+    trees = [sampler.sample(4000, random_seed=seed, progressbar=False) for seed in range(runs)]
+    assert sum(bool(tree["posterior"].attrs["warnings"]) for tree in trees) <= allowed
+    assert max(honesty.worst_error(tree, quantiles) for tree in trees[:20]) < honesty.LIMIT
 
 
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")

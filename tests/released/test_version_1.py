@@ -1,0 +1,40 @@
+"""Files that release 7560117 saved still open, whole, and mean what they did."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import nsh_pymc as nsh
+from nsh_pymc._studies import sweep
+
+FOLDER = Path(__file__).with_name("version_1")
+
+
+@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+def test_a_sample_has_the_summary_that_it_had():
+    tree = xr.load_datatree(FOLDER / "sample.nc")
+    before = pd.read_csv(FOLDER / "summary.csv", index_col=0).drop(columns="notes")
+    now = nsh.summary(tree)
+    np.testing.assert_allclose(now.loc[before.index, before.columns].to_numpy(float), before, rtol=1e-6)
+    assert now["notes"].str.contains("biased").all()
+    assert nsh.estimate(tree)["beta_mean"].sizes == {"chain": 2, "window": 10, "term": 2}
+
+
+def test_a_filter_goes_on_as_its_stored_result_did():
+    stored, tracker = xr.load_datatree(FOLDER / "filter_result.nc"), nsh.Filter.load(FOLDER / "filter.pkl")
+    assert tracker.time == 40
+    tree = tracker.run({"counts": stored["observed_data/counts"].values}, progressbar=False)
+    for name in "filtered/x_mean", "filtered/x_sd", "filtered/gain_mean", "learned/slope":
+        xr.testing.assert_allclose(tree[name], stored[name], atol=1e-4)
+    for group in stored.children:
+        assert set(stored[group].data_vars) <= set(tree[group].data_vars)
+
+
+def test_a_sweep_can_be_drawn_and_tabulated():
+    dataset = xr.load_dataset(FOLDER / "sweep.nc")
+    assert dataset["cost"].sizes == {"sampler": 2, "n": 2, "seed": 2}
+    assert "linear_gaussian" in sweep.tables(dataset)
+    assert sweep.plot(dataset).axes

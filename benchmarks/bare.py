@@ -6,8 +6,9 @@ import numba
 import numpy as np
 import pymc as pm
 
-from nsh_pymc._kernels.target import Function, call
 from nsh_pymc._model.density import Density
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function, call
 
 
 @numba.njit
@@ -19,7 +20,8 @@ def _repeat(function: Function, x: np.ndarray, gradient: np.ndarray, count: int)
 def seconds_per_evaluation(model: pm.Model, gradient: bool = False) -> float:
     """The best of five batches, each of at least 20 ms."""
     density = Density(model)
-    target, _memory = density.bind(value_only=not gradient)
+    guard = Guard()
+    target = density.bind(guard, value_only=not gradient)
     function = target.with_gradient if gradient else target.value_only
     x, out = density.flatten(model.initial_point()) + 0.1, np.empty(density.size * gradient)
 

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 from benchmarks import filter_tasks as tasks
-from nsh_pymc._kernels.target import call
+from nsh_pymc._native.target import call
 from nsh_pymc._studies._tracking import Volatility
 
 

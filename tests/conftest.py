@@ -2,7 +2,7 @@ import _thread
 
 import pytest
 
-from nsh_pymc._threads import Workers
+from nsh_pymc._native.threads import Workers
 
 
 @pytest.fixture

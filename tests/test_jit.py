@@ -1,7 +1,7 @@
 import numba
 import numpy as np
 
-from nsh_pymc._jit import OPTIONS
+from nsh_pymc._native.jit import OPTIONS
 
 
 def test_our_copy_of_a_function_is_hidden_from_code_compiled_later():

@@ -12,19 +12,20 @@ import psutil
 import pymc as pm
 import xarray as xr
 
+from nsh_pymc._adaptation.choose import Tuning, choose, untuned
+from nsh_pymc._adaptation.kernels.chain import Record, new_record, run, translate
+from nsh_pymc._adaptation.kernels.state import Chain, new_chain
+from nsh_pymc._adaptation.search import GAUSSIAN
+from nsh_pymc._adaptation.settings import Settings
+from nsh_pymc._adaptation.starts import jittered
+from nsh_pymc._adaptation.warmup import WALKERS, Warmup
 from nsh_pymc._arguments import whole
 from nsh_pymc._diagnostics.checks import bias_note, problems, warn
-from nsh_pymc._kernels.chain import Record, new_record, run, translate
-from nsh_pymc._kernels.state import Chain, new_chain
-from nsh_pymc._kernels.target import Function, Target
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.outputs import Outputs
-from nsh_pymc._threads import Workers, workers
-from nsh_pymc._tuning.choose import Tuning, choose, untuned
-from nsh_pymc._tuning.search import GAUSSIAN
-from nsh_pymc._tuning.settings import Settings
-from nsh_pymc._tuning.starts import jittered
-from nsh_pymc._tuning.warmup import WALKERS, Warmup
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function, Target
+from nsh_pymc._native.threads import Workers, workers
 
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
 
@@ -48,8 +49,8 @@ class Sampler:
         self._outputs: dict[Any, tuple[Outputs, int]] = {}
         self._last: _Tuned | None = None
         if for_reuse:
-            self._density.bind(value_only=True)
-            self._current_outputs(None).native.bind()
+            self._density.bind(Guard(), value_only=True)
+            self._current_outputs(None).native.bind(Guard())
 
     def sample(
         self,
@@ -126,15 +127,16 @@ class Sampler:
 
         rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
         heavy = chains * draws * density.work > _WORTH_COMPILING and not settings.needs_langevin
-        target, _target_memory = density.bind(value_only=self._for_reuse or heavy)
-        expand, _expand_memory = outputs.native.bind()
+        guard = Guard()
+        target = density.bind(guard, value_only=self._for_reuse or heavy)
+        expand = outputs.native.bind(guard)
         began, warmup_evals = perf_counter(), 0
-        with workers(cores, progressbar) as pool:
+        with guard, workers(cores, progressbar, guard) as pool:
             if tuned is None:
                 tuned, warmup_evals = self._warm_up(
                     target, settings, n or draws, tune, chains, initvals, rng, pool
                 )
-            states = [new_chain(x, density.size) for x in tuned.positions]
+            states = [new_chain(x, density.size, guard.halt) for x in tuned.positions]
             record = new_record((chains, draws), outputs.width)
             pool.track("Sampling", chains * draws, lambda: sum(int(state.n_draws[0]) for state in states))
             try:
@@ -241,7 +243,7 @@ def _advance(
         partial(run, target, tuning.fit, tuning.move, state, own_rng, True, expand, Record(*rows))
         for state, own_rng, *rows in zip(states, rng.spawn(len(states)), *record, strict=True)
     ]
-    pool.run(jobs, [state.halt for state in states])
+    pool.run(jobs)
 
 
 def _salvage(record: Record, done: np.ndarray) -> Record:

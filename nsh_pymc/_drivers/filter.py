@@ -17,18 +17,18 @@ import psutil
 import pymc as pm
 import xarray as xr
 
+from nsh_pymc._adaptation.closed_form import exact_coupling
 from nsh_pymc._arguments import one_of, whole
 from nsh_pymc._diagnostics.checks import SamplingWarning
-from nsh_pymc._drivers import filter_inputs as inputs
-from nsh_pymc._drivers import filter_results as results
-from nsh_pymc._kernels.filtering.decode import DECODERS
-from nsh_pymc._kernels.filtering.loop import History, advance, new_history
-from nsh_pymc._kernels.filtering.peak import FOUND, IMPOSSIBLE, UNBOUNDED
-from nsh_pymc._kernels.filtering.tracker import new_tracker
+from nsh_pymc._filtering import inputs, results
+from nsh_pymc._filtering.decode import DECODERS
+from nsh_pymc._filtering.loop import History, advance, new_history
+from nsh_pymc._filtering.peak import FOUND, IMPOSSIBLE, UNBOUNDED
+from nsh_pymc._filtering.tracker import new_tracker
 from nsh_pymc._model.one_step import compiled, current_data
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.threads import workers
 from nsh_pymc._results import FORMAT_VERSION, STAMP
-from nsh_pymc._threads import workers
-from nsh_pymc._tuning.closed_form import exact_coupling
 
 _STUCK = 0.2  # A mean acceptance rate below this earns a warning.
 _RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, and not the observation's.
@@ -127,11 +127,14 @@ class Filter:
         self._allowed = [name for name in step.data.shapes if name not in (*previous.values(), *learn)]
         self._observed = step.data.columns(step.observed)
         data = np.zeros(step.data.size)
-        function, held = step.bind(data)
+        self._guard = Guard()
+        function = step.bind(self._guard, data)
         sizes = step.free, step.outputs.size, step.carried, step.reported, step.angles
         learned = step.data.columns(learn), step.steer
-        self._tracker, table = new_tracker(function, data, *sizes, *learned, **self._options)
-        self._held = held, table
+        self._tracker, table = new_tracker(
+            function, self._guard.halt, data, *sizes, *learned, **self._options
+        )
+        self._guard.hold(table)
 
     @property
     def time(self) -> int:
@@ -166,7 +169,7 @@ class Filter:
         The groups "filtered" (``<name>_mean`` and ``<name>_sd``), "posterior" (chain, draw, time, ...),
         "sample_stats", "learned", and the data that were given.
         """
-        time, halt = self.time, self._tracker.chain.halt
+        time = self.time
         arrays, table = inputs.read(self._step, self._allowed, data, time, series=True)
         n = self._options["n"]
         needed = len(table) * (8 * (n + 2) * self._step.report.size + 8 * self._learned.size + 4 * n)
@@ -177,10 +180,10 @@ class Filter:
             )
         history = self._history(len(table))
         with self._undone_on_error():
-            with workers(1, progressbar) as pool:
+            with workers(1, progressbar, self._guard) as pool:
                 pool.track("Filtering", len(table), lambda: self.time - time)
                 try:
-                    pool.run([partial(self._advance, arrays, table, history)], [halt])
+                    pool.run([partial(self._advance, arrays, table, history)])
                 except KeyboardInterrupt:
                     if self.time == time:
                         raise
@@ -203,6 +206,7 @@ class Filter:
         tracker = self._tracker
         tracker.memory.data[self._observed] = np.nan
         status = advance(tracker, self._rng, table, self._step.data.columns(arrays), history)
+        self._guard.check()
         if status != FOUND and np.abs(tracker.joint.factor).max(initial=0) > _RUNAWAY:
             status = UNBOUNDED
         if status == IMPOSSIBLE:
@@ -236,7 +240,7 @@ class Filter:
             self._restore(*snapshot)
             raise
         finally:
-            self._tracker.chain.halt[0] = 0
+            self._guard.reset()
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code does not survive pickling, and a model needs cloudpickle."""

@@ -9,16 +9,17 @@ from pymc.stats.convergence import SamplerWarning, WarningType
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 
+from nsh_pymc._adaptation.choose import Tuning, choose, untuned
+from nsh_pymc._adaptation.interleaved import Interleaved
+from nsh_pymc._adaptation.kernels.chain import new_record, run
+from nsh_pymc._adaptation.kernels.state import new_chain
+from nsh_pymc._adaptation.settings import Settings
+from nsh_pymc._adaptation.starts import jittered
+from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._diagnostics.checks import tuning_problems
-from nsh_pymc._kernels.chain import new_record, run
-from nsh_pymc._kernels.state import new_chain
-from nsh_pymc._kernels.target import Function
 from nsh_pymc._model.density import Density, Point
-from nsh_pymc._tuning.choose import Tuning, choose, untuned
-from nsh_pymc._tuning.interleaved import Interleaved
-from nsh_pymc._tuning.settings import Settings
-from nsh_pymc._tuning.starts import jittered
-from nsh_pymc._tuning.warmup import Warmup
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function
 
 # PyMC renames model_logp to lp, and mean_tree_accept to acceptance_rate. Under any other name the acceptance
 # rate would be lost beside NUTS.
@@ -67,8 +68,9 @@ class _Step(BlockedStep):
         self._bind()  # Compile here, so that forked workers inherit the result.
         self.setup_chain(get_random_generator(rng), 1000, 1000)
 
-    def _bind(self) -> tuple[Any, object]:
-        return self._density.bind(value_only=not self._settings.needs_langevin)
+    def _bind(self) -> tuple[Any, Guard]:
+        guard = Guard()
+        return self._density.bind(guard, value_only=not self._settings.needs_langevin), guard
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
@@ -91,7 +93,7 @@ class _LiveChain:
     def __init__(self, step: _Step, x: np.ndarray) -> None:
         density, settings, d = step._density, step._settings, step._density.size
         self._density, self._settings, self._rng = density, settings, step.rng
-        self._target, self._memory = step._bind()
+        self._target, self._guard = step._bind()
         self._chain, self._record = new_chain(x, d), new_record((1,), 0)
         self._seen, self._counted = x, 0
         self._interleaved: Interleaved | None = None
@@ -110,13 +112,13 @@ class _LiveChain:
             else:
                 self._finish(warmup)
             if step._tune:
-                self._chain.current.x[:] = self._tuning.stationary_start(warmup.pilot.x[-1], self._rng)
+                self._chain.current.x[:] = self._adaptation.stationary_start(warmup.pilot.x[-1], self._rng)
 
     def _freeze(self, tuning: Tuning) -> None:
-        self._tuning, self._constants, self._stale = tuning, tuning.stats(), True
+        self._adaptation, self._constants, self._stale = tuning, tuning.stats(), True
 
     def _finish(self, warmup: Warmup) -> None:
-        self._freeze(choose(warmup, self._settings, self._tuning.n))
+        self._freeze(choose(warmup, self._settings, self._adaptation.n))
         self._chain.n_evals[0] += warmup.n_evals
         if found := tuning_problems(self._constants):
             self._constants["warning"] = SamplerWarning(WarningType.BAD_PARAMS, " ".join(found), "warn")
@@ -134,10 +136,11 @@ class _LiveChain:
                 self._finish(self._interleaved.warmup)
                 self._interleaved = None
         if not self._interleaved:
-            fit, move = self._tuning.fit, self._tuning.move
+            fit, move = self._adaptation.fit, self._tuning.move
             run(self._target, fit, move, chain, self._rng, self._stale, Function(), record)
             self._stale = False
 
+        self._guard.check()
         moved = self._density.unflatten(chain.current.x, self._density.moving)
         x[:d] = chain.current.x[:d].astype(self._density.moving[0].dtype)
         self._seen = x

@@ -1,16 +1,14 @@
 """Networks of linear neurons."""
 
-from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 
-from nsh_pymc._jit import OPTIONS, jit
-from nsh_pymc._kernels.chain import refresh
-from nsh_pymc._kernels.langevin import langevin
-from nsh_pymc._kernels.state import Chain, Fit, Move, dot
-from nsh_pymc._kernels.target import SIGNATURE, Target
+from nsh_pymc._kernels.langevin import Langevin
+from nsh_pymc._kernels.state import Chain, refresh
+from nsh_pymc._native.jit import callback, jit
+from nsh_pymc._native.linalg import dot
+from nsh_pymc._native.target import SIGNATURE, Target
 
 
 @jit
@@ -34,17 +32,15 @@ def _gaussian(x: Any, gradient: Any, d: int, table: Any) -> float:
     return value
 
 
-@cache
 def gaussian_density() -> Any:
     """The compiled target of `langevin_stream`."""
-    return numba.cfunc(SIGNATURE, **OPTIONS)(_gaussian)
+    return callback(_gaussian, SIGNATURE)
 
 
 @jit
 def langevin_stream(
     target: Target,
-    fit: Fit,
-    move: Move,
+    move: Langevin,
     chain: Chain,
     drives: np.ndarray,
     carry: np.ndarray,
@@ -57,15 +53,15 @@ def langevin_stream(
 
     At time t, h = drives[t] + carry @ (the last draw) and P = precisions[which[t]], flattened.
     """
-    x, d, divergences = chain.current.x, len(carry), 0
+    x, d, divergences = chain.current.z, len(carry), 0
     for t in range(len(drives)):
         for i in range(d):
             x[d + i] = drives[t, i] + dot(carry[i], x)
         for i in range(d * d):
             x[2 * d + i] = precisions[which[t], i]
-        refresh(target, fit, move, chain)
+        refresh(target, chain, True)
         for draw in range(len(out)):
-            divergences += langevin(target, fit, move, chain, rng).diverging
+            divergences += move.transition(target, chain, rng).diverging
             for i in range(d):
                 out[draw, t, i] = x[i]
     return divergences

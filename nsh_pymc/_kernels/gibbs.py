@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nsh_pymc._jit import jit, kernel
+from nsh_pymc._native.jit import jit, kernel
 
 
 @kernel

@@ -1,50 +1,23 @@
-"""What a transition reads and writes."""
+"""What a transition reads and writes. A kernel sees only a density in white coordinates."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nsh_pymc._jit import kernel
-
-
-class Fit(NamedTuple):
-    """A Gaussian, as the map from white coordinates ``x = mean + scale * (S z)``.
-
-    The symmetric matrix S multiplies each orthonormal row of `basis` (rank, d) by its `stretch` (rank,), and
-    leaves other directions alone. Rank 0 is a diagonal fit and rank d a dense one.
-    """
-
-    mean: np.ndarray
-    scale: np.ndarray
-    basis: np.ndarray
-    stretch: np.ndarray
-
-
-class Move(NamedTuple):
-    """A kernel and its parameters, in white coordinates. Keep each field's type, or Numba compiles again."""
-
-    langevin: bool
-    exact: bool = True
-    coupling: float = 0.0
-    noise: float = 1.0
-    dof: float = np.inf
-    step_size: float = 1.0
-    leapfrog_steps: int = 1
-    compensation: float = 0.0
-    jitter: float = 0.0
+from nsh_pymc._native.jit import compiled, interface, kernel
+from nsh_pymc._native.linalg import copy
+from nsh_pymc._native.target import Target, log_density
 
 
 class Point(NamedTuple):
     """A position with what is cached there.
 
-    `x` holds the d coordinates that move, then any context that the density reads and kernels leave alone.
-    `z` is their white form. The Langevin kernel also keeps `gradient` and its white form, `force`.
+    `z` holds the coordinates that move, as many as `gradient` has, then any context that the density reads
+    and kernels leave alone.
     """
 
-    x: np.ndarray
     z: np.ndarray
     gradient: np.ndarray
-    force: np.ndarray
     logp: np.ndarray
 
 
@@ -53,7 +26,7 @@ class Chain(NamedTuple):
 
     current: Point
     proposal: Point
-    velocity: np.ndarray
+    momentum: np.ndarray
     scratch: np.ndarray
     n_evals: np.ndarray
     n_draws: np.ndarray
@@ -69,58 +42,47 @@ class Outcome(NamedTuple):
     energy: float
 
 
-def new_chain(x: np.ndarray, d: int) -> Chain:
-    """A chain at `x`, of which the first `d` coordinates move. `refresh` it before its first transition."""
-    current, proposal = (Point(np.array(x, float), *map(np.zeros, (d, d, d, 1))) for _ in range(2))
-    return Chain(current, proposal, *np.zeros((2, d)), *np.zeros((3, 1), np.int64))
+@interface
+class Kernel(Protocol):
+    """A transition and its parameters, as a NamedTuple. Keep each field's type, or Numba compiles again."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether the target is its stationary law."""
+
+    @compiled
+    def transition(self, target: Target, chain: Chain, rng: np.random.Generator) -> Outcome:
+        """Move `chain.current`, whose cached values must be fresh, and leave them so."""
+
+
+def new_chain(z: np.ndarray, d: int, halt: np.ndarray, scratch_rows: int = 0) -> Chain:
+    """A chain at `z`, of which the first `d` coordinates move. `refresh` it before its first transition."""
+    current, proposal = (Point(np.array(z, float), np.zeros(d), np.zeros(1)) for _ in range(2))
+    n_evals, n_draws = np.zeros((2, 1), np.int64)
+    return Chain(current, proposal, np.zeros(d), np.empty((scratch_rows, d)), n_evals, n_draws, halt)
 
 
 @kernel
-def dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(a.size):
-        total += a[i] * b[i]
-    return total
-
-
-@kernel
-def copy(source: np.ndarray, out: np.ndarray) -> None:
-    for i in range(source.size):
-        out[i] = source[i]
-
-
-@kernel
-def apply_stretch(fit: Fit, v: np.ndarray, out: np.ndarray, inverse: bool) -> None:
-    """``out = S v``, or its inverse."""
-    copy(v, out)
-    for k in range(fit.stretch.size):
-        along = 0.0
-        for i in range(v.size):
-            along += fit.basis[k, i] * v[i]
-        along *= (1 / fit.stretch[k] if inverse else fit.stretch[k]) - 1
-        for i in range(v.size):
-            out[i] += along * fit.basis[k, i]
-
-
-@kernel
-def whiten_gradient(fit: Fit, point: Point, scratch: np.ndarray) -> None:
-    for i in range(scratch.size):
-        scratch[i] = fit.scale[i] * point.gradient[i]
-    apply_stretch(fit, scratch, point.force, np.bool_(False))
+def refresh(target: Target, chain: Chain, with_gradient: bool) -> None:
+    """Recompute what is cached at the current point; needed whenever it or the target has been changed."""
+    point = chain.current
+    copy(point.z, chain.proposal.z)
+    wanted = point.gradient[: point.gradient.size if with_gradient else 0]
+    point.logp[0] = log_density(target, point.z, wanted, chain.n_evals)
 
 
 @kernel
 def copy_point(source: Point, out: Point) -> None:
-    for i in range(source.z.size):
-        out.x[i] = source.x[i]
+    for i in range(source.gradient.size):
         out.z[i] = source.z[i]
         out.gradient[i] = source.gradient[i]
-        out.force[i] = source.force[i]
     out.logp[0] = source.logp[0]
 
 
 @kernel
-def settle(chain: Chain, log_ratio: float, exact: bool, energy: float, rng: np.random.Generator) -> Outcome:
+def metropolis(
+    chain: Chain, log_ratio: float, exact: bool, energy: float, rng: np.random.Generator
+) -> Outcome:
     """Take the proposal by Metropolis's rule, or always if not `exact`."""
     acceptance = np.exp(min(log_ratio, 0.0)) if exact else 1.0
     moved = not exact or rng.random() < acceptance

@@ -18,8 +18,9 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
-from nsh_pymc._kernels.target import Function, Target
 from nsh_pymc._model.native import Native
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function, Target
 
 Point = dict[str, np.ndarray]
 
@@ -114,14 +115,14 @@ class Density:
     def _value_only(self) -> Native:
         return self._compile(self._logp)
 
-    def bind(self, value_only: bool) -> tuple[Target, object]:
-        """The target on the data as they are now, and an object to hold while it is in use.
+    def bind(self, guard: Guard, value_only: bool) -> Target:
+        """The target on the data as they are now. It is valid while `guard` lives.
 
         Without `value_only`, the gradient's function serves for values too: slower, but one compilation less.
         """
-        full = self._with_gradient.bind() if self.has_gradient else (Function(), None)
-        value = self._value_only.bind() if value_only or not self.has_gradient else full
-        return Target(full[0], value[0]), (full, value)
+        full = self._with_gradient.bind(guard) if self.has_gradient else Function()
+        value = self._value_only.bind(guard) if value_only or not self.has_gradient else full
+        return Target(full, value)
 
     def data_version(self) -> int:
         """A number that changes whenever `pm.set_data` has replaced any data or coordinates."""

@@ -12,8 +12,9 @@ from numba.extending import intrinsic
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
-from nsh_pymc._jit import OPTIONS
-from nsh_pymc._kernels.target import SIGNATURE, Function
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.jit import OPTIONS
+from nsh_pymc._native.target import SIGNATURE, Function
 
 # An exception cannot cross a C call: Numba would print it and return 0, a plausible log density.
 _SOURCE = """
@@ -75,12 +76,13 @@ class Native:
         options: dict[str, Any] = OPTIONS | {"cache": key is not None}
         self._compiled: Any = numba.cfunc(SIGNATURE, **options)(wrapper)
 
-    def bind(self, values: Mapping[Variable, np.ndarray] | None = None) -> tuple[Function, object]:
-        """The function on the data as they are now, or on `values`; and an object to hold during use."""
+    def bind(self, guard: Guard, values: Mapping[Variable, np.ndarray] | None = None) -> Function:
+        """The function on the data as they are now, or on `values`. It is valid while `guard` lives."""
         values = values or {}
         arrays = [
             np.asarray(values[v] if v in values else v.get_value(borrow=True), v.dtype, order="C")
             for v in self.shared
         ]
         table = np.array([item for a in arrays for item in (a.ctypes.data, *a.shape)], np.int64)
-        return Function(self._compiled.address, table.ctypes.data), (self, arrays, table)
+        guard.hold(self, arrays, table)
+        return Function(self._compiled.address, table.ctypes.data)

@@ -16,9 +16,10 @@ from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
-from nsh_pymc._kernels.target import Function
 from nsh_pymc._model.missing import log_terms, typical, uncast
 from nsh_pymc._model.native import Native
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function
 
 _COMPILED: WeakKeyDictionary[pm.Model, dict[Any, "OneStep"]] = WeakKeyDictionary()
 
@@ -221,9 +222,11 @@ class OneStep:
             ) from None
         return parts[: len(self._arguments)], parts[len(self._arguments) :]
 
-    def bind(self, data: np.ndarray) -> tuple[Function, object]:
-        """The function, which reads the vector `data` at each call, and an object to hold meanwhile."""
-        return self._native.bind({self._floats[name]: view for name, view in self.data.split(data).items()})
+    def bind(self, guard: Guard, data: np.ndarray) -> Function:
+        """The function, which reads the vector `data` at each call. It is valid while `guard` lives."""
+        return self._native.bind(
+            guard, {self._floats[name]: view for name, view in self.data.split(data).items()}
+        )
 
     def unconstrain(self, name: str, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of a state where it is carried, to first order."""

@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import nsh_pymc as nsh
-from nsh_pymc._drivers.filter_inputs import check_roles
 from nsh_pymc._figures import COLOURS, panels
+from nsh_pymc._filtering.inputs import check_roles
 from nsh_pymc._model.one_step import current_data, observed_data
 from nsh_pymc._studies import _series
 from nsh_pymc._studies._drawing import legend

@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 
 from nsh_pymc._arguments import whole
 from nsh_pymc._kernels.circuits import gaussian_density, langevin_stream
-from nsh_pymc._kernels.state import Fit, Move, new_chain
-from nsh_pymc._kernels.target import Function, Target
+from nsh_pymc._kernels.langevin import Langevin
+from nsh_pymc._kernels.state import new_chain
+from nsh_pymc._native.target import Function, Target
 from nsh_pymc.neural._tree import Seed, as_tree
 from nsh_pymc.neural._trials import as_floats
 from nsh_pymc.theory._arguments import check_covariance, check_finite, check_positive, require
@@ -121,12 +122,14 @@ class LangevinCircuit:
         )
 
         density = Function(gaussian_density().address)
-        raw = Fit(np.zeros(d), np.ones(d), np.zeros((0, d)), np.zeros(0))
-        sampler = Target(density, density), raw, Move(True, bool(exact), step_size=self._step_size)
+        sampler = Target(density, density), Langevin(self._step_size, exact=bool(exact))
         start = np.pad(as_vector("initial", initial, d), (0, d + d * d))
         draws = np.empty((whole("chains", chains), whole("n", n), len(y), d))
         for out, rng in zip(draws, np.random.default_rng(random_seed).spawn(chains), strict=True):
-            if langevin_stream(*sampler, new_chain(start, d), *stream, rng, out) and not exact:
+            if (
+                langevin_stream(*sampler, new_chain(start, d, np.zeros(1, np.int64)), *stream, rng, out)
+                and not exact
+            ):
                 raise ValueError("The network diverged. Use a smaller step_size.")
         tree = as_tree(x=(["time", "neuron"], draws))
         # The bias differs by direction, so no one number describes it.

@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 
 import nsh_pymc as nsh
-from nsh_pymc._kernels.target import SIGNATURE, Function, call
 from nsh_pymc._model.one_step import OneStep
+from nsh_pymc._native.target import SIGNATURE, Function, call
 
 
 def part(series, index):
@@ -59,9 +59,9 @@ def test_every_evaluation_is_counted(counter, new_counter, monkeypatch):
 
     table, bind = np.zeros(3, np.int64), OneStep.bind
 
-    def spy(step, data):
-        table[:2], held = bind(step, data)
-        return Function(counting.address, table.ctypes.data), held
+    def spy(step, guard, data):
+        table[:2] = bind(step, guard, data)
+        return Function(counting.address, table.ctypes.data)
 
     monkeypatch.setattr(OneStep, "bind", spy)
     tree = new_counter().run(counter[1], progressbar=False)

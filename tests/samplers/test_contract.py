@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nsh_pymc._kernels.chain import new_record, run
-from nsh_pymc._kernels.state import Fit, Move, new_chain
-from nsh_pymc._kernels.target import Function
+from nsh_pymc._adaptation.kernels.chain import new_record, run
+from nsh_pymc._adaptation.kernels.state import Fit, Move, new_chain
 from nsh_pymc._model.density import Density
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function
 
 SAMPLERS = [
     {},
@@ -51,7 +52,7 @@ def test_quantiles_are_right(gaussian, skewed, settings):
 
 @pytest.fixture(scope="module")
 def one_step(skewed):
-    target, memory = Density(skewed.model).bind(value_only=False)
+    target = Density(skewed.model).bind(memory := Guard(), value_only=False)
     chain, record, rng = new_chain(np.zeros(2), 2), new_record((1,), 2), np.random.default_rng(0)
 
     def step(move, x, _memory=memory):

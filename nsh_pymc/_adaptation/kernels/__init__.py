@@ -1,0 +1,1 @@
+"""Kernels with the affine fit inlined."""

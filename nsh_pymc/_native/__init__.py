@@ -1,0 +1,1 @@
+"""Compiling, the C signature, small linear algebra and threads."""

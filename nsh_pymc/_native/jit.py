@@ -1,0 +1,140 @@
+"""The one way in which this package compiles a function."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numba
+from filelock import FileLock
+from llvmlite.binding import Linkage
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import overload_method
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+class _SealedLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        for callee in self._final_module.functions:
+            if callee.linkage == Linkage.linkonce_odr:
+                callee.linkage = Linkage.private  # An internal one's symbol would leak to later callers.
+        super()._optimize_final_module()
+
+
+class _Sealed(Compiler):
+    """A compiler whose result always runs its own copy of the functions that it calls.
+
+    Numba otherwise runs their originals when fresh, and re-optimised copies when loaded from the cache. The
+    two round differently, so a seed would give other draws on the first run than on later ones.
+    """
+
+    library: ClassVar[type] = _SealedLibrary
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
+class _UnfinishedLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for shared, own in zip(self._shared_module.functions, self._final_module.functions, strict=True):
+            if not own.is_declaration and own.linkage in (Linkage.external, Linkage.linkonce_odr):
+                shared.linkage, own.linkage = Linkage.linkonce_odr, Linkage.available_externally
+
+
+class _Unfinished(_Sealed):
+    """A compiler that leaves optimisation and machine code to the callers, which would redo both anyway."""
+
+    library = _UnfinishedLibrary
+
+
+OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "pipeline_class": _Sealed}
+"""For whatever Python or a C pointer calls."""
+
+
+_INNER_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+    "pipeline_class": _Unfinished,
+}
+
+
+@cache
+def _digest(folder: Path) -> str:
+    """Of all the code that a compiled function in `folder` may embed."""
+    shared = [*(_PACKAGE / "_native").glob("*.py"), *(_PACKAGE / "_kernels").glob("*.py")]
+    own = [path for path in folder.rglob("*.py") if b"_native.jit" in path.read_bytes()]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted({*shared, *own}))).hexdigest()[:8]
+
+
+def _stamp(function: Callable[..., Any]) -> None:
+    """Numba checks only a function's own file before it trusts its cache. The name is part of the cache key,
+    so a digest there stops a function from keeping an outdated copy of one that it calls.
+    """
+    function.__qualname__ = f"{function.__name__}_{_digest(Path(inspect.getfile(function)).parent)}"
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """For a function that Python calls: compile on first use, cache on disk and release the GIL."""
+    _stamp(function)
+    dispatcher: Any = numba.njit(function, nogil=True, **OPTIONS)
+    load_or_compile = dispatcher.compile
+
+    def in_turn(signature: Any) -> Any:
+        """Of processes that start together, one compiles, and the rest wait to load its result."""
+        with global_compiler_lock, FileLock(Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")):
+            return load_or_compile(signature)
+
+    dispatcher.compile = in_turn
+    return dispatcher
+
+
+@cache
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a function that is called by its `address`."""
+    _stamp(function)
+    return numba.cfunc(signature, **OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """For a function that only compiled code calls and that allocates no array.
+
+    Without reference counts, passing a tuple of arrays is free. Sums may be reordered, so that they
+    vectorise; NaN and infinity keep their meaning.
+    """
+    return numba.njit(function, **_INNER_OPTIONS)
+
+
+def interface[Protocol: type](protocol: Protocol) -> Protocol:
+    """Let compiled code call a protocol's `compiled` methods on any NamedTuple that has them.
+
+    Each is compiled as a `kernel` is, and its caller once for each class.
+    """
+    for name, declared in vars(protocol).items():
+        if getattr(declared, "is_compiled", False):
+
+            @wraps(declared)
+            def implementation(self: Any, *_: Any, _name: str = name) -> Any:
+                return getattr(self.instance_class, _name, None)
+
+            register = overload_method(
+                numba.types.BaseNamedTuple, name, strict=False, jit_options=_INNER_OPTIONS
+            )
+            register(implementation)
+    return protocol
+
+
+def compiled[Method: Callable[..., Any]](method: Method) -> Method:
+    """Mark a method of an `interface`."""
+    method.is_compiled = True  # type: ignore[attr-defined]
+    return method

@@ -1,0 +1,57 @@
+"""Compiled loops in threads, so that the main thread can show progress and hear Ctrl-C."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import scipy.linalg  # noqa: F401  (Numba calls SciPy's BLAS, which must be loaded before it can be limited)
+from rich.progress import MofNCompleteColumn, Progress
+from threadpoolctl import ThreadpoolController
+
+from nsh_pymc._native.guard import Guard
+
+_blas = cache(ThreadpoolController)
+
+
+class Workers:
+    """Runs jobs that watch a guard's halt flag. Results do not depend on the number of threads."""
+
+    def __init__(self, pool: ThreadPoolExecutor, progress: Progress | None, guard: Guard) -> None:
+        self._pool, self._progress, self._guard = pool, progress, guard
+        self._show: Callable[[], None] = lambda: None
+
+    def track(self, label: str, total: int | None = None, done: Callable[[], int] = lambda: 0) -> None:
+        """From now on, show `done()` of `total`."""
+        if progress := self._progress:
+            for task in progress.task_ids:
+                progress.remove_task(task)
+            task = progress.add_task(label, total=total)
+            self._show = lambda: progress.update(task, completed=done())
+
+    def run(self, jobs: Iterable[Callable[[], Any]]) -> list[Any]:
+        """The jobs' results. On Ctrl-C, set the halt flag, let the jobs stop, and raise."""
+        futures = []
+        try:
+            for job in jobs:
+                futures.append(self._pool.submit(job))
+            while wait(futures, timeout=0.1).not_done:
+                self._show()
+        except KeyboardInterrupt:
+            self._guard.halt[0] = 1
+            wait(futures)
+            raise
+        finally:
+            self._show()
+        self._guard.check()
+        return [future.result() for future in futures]
+
+
+@contextmanager
+def workers(cores: int, progressbar: bool, guard: Guard) -> Iterator[Workers]:
+    """A pool of `cores` threads. BLAS is held to one thread meanwhile, against oversubscription."""
+    with ExitStack() as stack:
+        stack.enter_context(_blas().limit(limits=1))
+        bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn()) if progressbar else None
+        yield Workers(stack.enter_context(ThreadPoolExecutor(cores)), bar and stack.enter_context(bar), guard)

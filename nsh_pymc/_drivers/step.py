@@ -112,13 +112,13 @@ class _LiveChain:
             else:
                 self._finish(warmup)
             if step._tune:
-                self._chain.current.x[:] = self._adaptation.stationary_start(warmup.pilot.x[-1], self._rng)
+                self._chain.current.x[:] = self._tuning.stationary_start(warmup.pilot.x[-1], self._rng)
 
     def _freeze(self, tuning: Tuning) -> None:
-        self._adaptation, self._constants, self._stale = tuning, tuning.stats(), True
+        self._tuning, self._constants, self._stale = tuning, tuning.stats(), True
 
     def _finish(self, warmup: Warmup) -> None:
-        self._freeze(choose(warmup, self._settings, self._adaptation.n))
+        self._freeze(choose(warmup, self._settings, self._tuning.n))
         self._chain.n_evals[0] += warmup.n_evals
         if found := tuning_problems(self._constants):
             self._constants["warning"] = SamplerWarning(WarningType.BAD_PARAMS, " ".join(found), "warn")
@@ -136,7 +136,7 @@ class _LiveChain:
                 self._finish(self._interleaved.warmup)
                 self._interleaved = None
         if not self._interleaved:
-            fit, move = self._adaptation.fit, self._tuning.move
+            fit, move = self._tuning.fit, self._tuning.move
             run(self._target, fit, move, chain, self._rng, self._stale, Function(), record)
             self._stale = False
 

@@ -43,9 +43,7 @@ class Langevin(NamedTuple):
             error = leapfrog(target, chain, kick, drift) - energy
             if chain.halt[0]:
                 return Outcome(0.0, False, False, energy)
-            if (
-                chain.proposal.logp[0] == -np.inf
-            ):  # A wall, which an exact chain simply rejects.
+            if chain.proposal.logp[0] == -np.inf:  # A wall, which an exact chain simply rejects.
                 return Outcome(0.0, False, not self.exact, energy)
             if not error < MAX_ENERGY_ERROR:
                 return Outcome(0.0, False, True, energy)

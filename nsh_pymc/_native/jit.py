@@ -127,9 +127,8 @@ def interface[Protocol: type](protocol: Protocol) -> Protocol:
             def implementation(self: Any, *_: Any, _name: str = name) -> Any:
                 return getattr(self.instance_class, _name, None)
 
-            register = overload_method(
-                numba.types.BaseNamedTuple, name, strict=False, jit_options=_INNER_OPTIONS
-            )
+            overload: Any = overload_method
+            register = overload(numba.types.BaseNamedTuple, name, strict=False, jit_options=_INNER_OPTIONS)
             register(implementation)
     return protocol
 

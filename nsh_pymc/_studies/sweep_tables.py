@@ -64,7 +64,7 @@ def _call(sampler: xr.Dataset) -> str:
     if method == "nuts":
         return f"`pm.sample({', '.join(pairs)})`"
     keywords = [f"n={sampler['n'].item()}", f'method="{method}"', *pairs]
-    keywords += ["order=1"] * (sampler.attrs["order"] == 1)
+    keywords += ["order=1"] if sampler.attrs["order"] == 1 else []
     return f"`nsh.sample({', '.join(keywords)})`"
 
 

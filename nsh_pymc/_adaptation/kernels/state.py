@@ -72,7 +72,7 @@ class Outcome(NamedTuple):
 def new_chain(x: np.ndarray, d: int, halt: np.ndarray | None = None) -> Chain:
     """A chain at `x`, of which the first `d` coordinates move. `refresh` it before its first transition."""
     current, proposal = (Point(np.array(x, float), *map(np.zeros, (d, d, d, 1))) for _ in range(2))
-    return Chain(
+    return Chain(  # type: ignore
         current,
         proposal,
         *np.zeros((2, d)),

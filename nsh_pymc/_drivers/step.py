@@ -18,6 +18,7 @@ from nsh_pymc._adaptation.starts import jittered
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._diagnostics.checks import tuning_problems
 from nsh_pymc._model.density import Density, Point
+from nsh_pymc._model.moved import moved_by
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 
@@ -46,6 +47,8 @@ _STATS = {
 # tuning draws then only let the chain settle, so by default there are few of them.
 _SETTLING, _WARMUP = 64, 1000
 
+_TEXT: Any = np.dtypes.StringDType()
+
 
 def _declare(**own: type) -> dict[str, Any]:
     return {name: (dtype, None if name == "warning" else []) for name, dtype in (_STATS | own).items()}
@@ -65,6 +68,9 @@ class _Step(BlockedStep):
         else:  # A second energy, beside that of NUTS, would break ArviZ's plot of it.
             for declared in self.stats_dtypes[0], self.stats_dtypes_shapes:
                 declared.pop("energy", None)  # Unblocked steps share these.
+            # The summary must know whose statistics describe each variable. ZarrTrace stores no objects.
+            self._moved = moved_by(self._density.model, self.vars)
+            self.stats_dtypes[0]["moved"], self.stats_dtypes_shapes["moved"] = _TEXT, (_TEXT, [])
         self._bind()  # Compile here, so that forked workers inherit the result.
         self.setup_chain(get_random_generator(rng), 1000, 1000)
 
@@ -86,6 +92,8 @@ class _Step(BlockedStep):
         if self._live is None:
             self._live = _LiveChain(self, self._density.flatten(point))
         moved, stats = self._live.advance(point, self.tune)
+        if "moved" in self.stats_dtypes_shapes:
+            stats["moved"] = self._moved
         return point | moved, [stats]
 
 

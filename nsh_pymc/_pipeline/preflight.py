@@ -31,7 +31,9 @@ def check(studies: list[Study]) -> None:
 
 def _main() -> None:
     for study in (Study(**fields) for fields in json.load(sys.stdin)):
-        module = import_module(f"nsh_pymc._studies.{'sweep_model' if study.is_sweep else study.name}")
+        module = import_module(
+            "nsh_pymc._sweeps.model" if study.is_sweep else f"nsh_pymc._studies.{study.name}"
+        )
         try:
             if hasattr(module, "check"):
                 module.check(study.settings)

@@ -53,14 +53,14 @@ class Project:
     def study_job(self, stem: str) -> str:
         study = self.studies[stem]
         if study.is_sweep:
-            return self._job(stem, "sweep", *study.settings, samplers=grid.samplers(study.settings))
-        return self._job(stem, stem, *study.settings)
+            return self._job(stem, "_sweeps.sweep", *study.settings, samplers=grid.samplers(study.settings))
+        return self._job(stem, f"_studies.{stem}", *study.settings)
 
     def reference_job(self, stem: str) -> str:
-        return self._job(stem, "sweep_reference", *_MODEL, "reference")
+        return self._job(stem, "_sweeps.reference", *_MODEL, "reference")
 
     def batch_job(self, stem: str) -> str:
-        return self._job(stem, "sweep_cells", *_MODEL, "draws", "chains", "tune", "order")
+        return self._job(stem, "_sweeps.cells", *_MODEL, "draws", "chains", "tune", "order")
 
     def _job(self, stem: str, module: str, *keys: str, **extras: Any) -> str:
         """All that a job's result depends on, as JSON: Snakemake reruns the job when any of it changes."""
@@ -69,7 +69,7 @@ class Project:
             "name": study.name,
             "settings": {key: study.settings[key] for key in sorted(keys)},
             "files": {file: fingerprints.of_file(file) for file in sorted(study.files)},
-            "code": fingerprints.of_code(f"_studies.{module}", "_pipeline.jobs"),
+            "code": fingerprints.of_code(module, "_pipeline.jobs"),
         }
         # The report quotes this inside a script element, which a user's "</script>" would end.
         return json.dumps(job | extras).replace("<", r"\u003c")

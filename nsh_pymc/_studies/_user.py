@@ -8,11 +8,27 @@ from contextlib import contextmanager
 from functools import wraps
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
 class InputError(ValueError):
     """A fault in a user's config or files. The workflow shows its message without a traceback."""
+
+
+def build_model(settings: dict[str, Any]) -> "pm.Model":
+    """What the config's `function` in its `model` file returns."""
+    import pymc as pm  # The Snakefile imports this module, and must start quickly.
+
+    model = load(settings["model"], settings["function"])()
+    if not isinstance(model, pm.Model):
+        raise InputError(
+            f"{settings['function']} in {settings['model']} returned {type(model).__name__}. "
+            "End it with `return model`, where model is the pm.Model."
+        )
+    return model
 
 
 def load(path: str | Path, function: str) -> Callable[..., Any]:

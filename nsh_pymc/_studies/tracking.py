@@ -15,8 +15,7 @@ from nsh_pymc._model.one_step import current_data, observed_data
 from nsh_pymc._studies import _series
 from nsh_pymc._studies._drawing import legend
 from nsh_pymc._studies._text import markdown, table
-from nsh_pymc._studies._user import InputError
-from nsh_pymc._studies.sweep_model import build
+from nsh_pymc._studies._user import InputError, build_model
 
 CAPTION = (
     "The one-step model and series that the config names, filtered with n draws per observation. Each "
@@ -29,7 +28,7 @@ _PANELS, _ROWS = 6, 30
 
 def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], dict[str, np.ndarray], np.ndarray]:
     """The model, its states, the series and true states by name, and the times."""
-    model, path = build(settings), settings["data"]
+    model, path = build_model(settings), settings["data"]
     shapes = {name: value.shape for name, value in current_data(model).items()}
     variables = [v.name for v in model.free_RVs + model.deterministics]
     previous = settings["previous"] or {k: f"{k}_prev" for k in variables if f"{k}_prev" in shapes}

@@ -105,7 +105,7 @@ def test_an_edit_to_the_package_reruns_only_what_it_affects(unbroken, tmp_path, 
     for source in (PACKAGE, ROOT / "workflow", ROOT / "config"):
         shutil.copytree(source, tmp_path / source.name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy2(ROOT / "Snakefile", tmp_path)
-    with open(tmp_path / "nsh_pymc/_studies/sweep_figure.py", "a") as file:
+    with open(tmp_path / "nsh_pymc/_sweeps/figure.py", "a") as file:
         file.write("_ROWS = 30\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert rules(run(unbroken, "--dry-run", *MORE)) == ["all", "summary", "sweep"]

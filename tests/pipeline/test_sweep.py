@@ -5,14 +5,14 @@ import pytest
 import xarray as xr
 
 from nsh_pymc._pipeline import PACKAGE, fingerprints, grid, jobs
-from nsh_pymc._studies import sweep, sweep_cells, sweep_model, sweep_reference
+from nsh_pymc._sweeps import cells, model, reference, sweep
 
 MOMENTS = {"x": {"mean": [3, -1], "sd": 2}}
 
 
 def swept(settings):
-    cells = list(grid.cells(settings).values())
-    jobs.write_dataset("batch.nc", sweep_cells.run(settings, cells, [], 1))
+    batch = list(grid.cells(settings).values())
+    jobs.write_dataset("batch.nc", cells.run(settings, batch, [], 1))
     return sweep.gather(["batch.nc"], grid.samplers(settings), settings)
 
 
@@ -42,11 +42,11 @@ def test_costs_match_theory_and_a_diverging_cell_is_recorded(settings):
 
 def test_the_reference_finds_the_moments_or_is_refused(settings):
     short = {"draws": 500, "tune": 200, "chains": 2, "min_ess": 200, "max_r_hat": 1.05}
-    found = sweep_reference.run(settings(reference=short), 1)
+    found = reference.run(settings(reference=short), 1)
     np.testing.assert_allclose(found["target_mean"], [3, -1], atol=0.3)
     np.testing.assert_allclose(found["target_sd"], 2, rtol=0.15)
     with pytest.raises(ValueError, match=r"the ESS of x\[.*below reference.min_ess"):
-        sweep_reference.run(settings(reference=short | {"draws": 100, "min_ess": 1e4, "max_r_hat": 2}), 1)
+        reference.run(settings(reference=short | {"draws": 100, "min_ess": 1e4, "max_r_hat": 2}), 1)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_the_reference_finds_the_moments_or_is_refused(settings):
 def test_a_faulty_model_is_named_before_sampling(settings, clean, typed, keys, message):
     Path("model.py").write_text(Path("model.py").read_text().replace(clean, typed))
     with pytest.raises(ValueError, match=message):
-        sweep_model.check(settings(**keys))
+        model.check(settings(**keys))
 
 
 def test_a_failed_write_leaves_the_old_dataset_whole(folder):
@@ -77,6 +77,6 @@ def test_a_failed_write_leaves_the_old_dataset_whole(folder):
 
 
 def test_a_job_depends_on_just_the_code_that_it_imports():
-    kernel, figure = PACKAGE / "_kernels/langevin.py", PACKAGE / "_studies/sweep_figure.py"
-    assert {kernel, figure} & fingerprints.sources("_studies.sweep_cells") == {kernel}
-    assert {kernel, figure} & fingerprints.sources("_studies.sweep") == {figure}
+    kernel, figure = PACKAGE / "_kernels/langevin.py", PACKAGE / "_sweeps/figure.py"
+    assert {kernel, figure} & fingerprints.sources("_sweeps.cells") == {kernel}
+    assert {kernel, figure} & fingerprints.sources("_sweeps.sweep") == {figure}

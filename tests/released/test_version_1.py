@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import nsh_pymc as nsh
-from nsh_pymc._studies import sweep
+from nsh_pymc._sweeps import sweep
 
 FOLDER = Path(__file__).with_name("version_1")
 

@@ -1,8 +1,7 @@
 from nsh_pymc._pipeline import jobs
 
 with jobs.running(snakemake) as job:
-    from nsh_pymc._studies import sweep_cells
+    from nsh_pymc._sweeps import cells
 
-    settings, cells = job["settings"], snakemake.params.cells
-    dataset = sweep_cells.run(settings, cells, snakemake.input.reference, snakemake.threads)
+    dataset = cells.run(job["settings"], snakemake.params.cells, snakemake.input.reference, snakemake.threads)
     jobs.write_dataset(snakemake.output[0], dataset)

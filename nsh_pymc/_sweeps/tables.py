@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from nsh_pymc._studies._text import markdown
-from nsh_pymc._studies.sweep_ranking import over_seeds, remarks
+from nsh_pymc._sweeps.ranking import over_seeds, remarks
 
 _ROWS = 12
 

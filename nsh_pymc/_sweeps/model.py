@@ -9,19 +9,9 @@ import pymc as pm
 import xarray as xr
 
 from nsh_pymc._model.density import Density
-from nsh_pymc._studies._user import InputError, load, located
+from nsh_pymc._studies._user import InputError, build_model, located
 
 Settings = dict[str, Any]
-
-
-def build(settings: Settings) -> pm.Model:
-    model = load(settings["model"], settings["function"])()
-    if not isinstance(model, pm.Model):
-        raise InputError(
-            f"{settings['function']} in {settings['model']} returned {type(model).__name__}. "
-            "End it with `return model`, where model is the pm.Model."
-        )
-    return model
 
 
 def scored(model: pm.Model, settings: Settings) -> list[str]:
@@ -79,7 +69,7 @@ def run_nuts(model: pm.Model, names: Sequence[str], **keywords: Any) -> xr.DataT
 
 def check(settings: Settings) -> None:
     """Raise a `ValueError` for whatever in the model would stop the sweep later. Nothing is compiled."""
-    model, twin = build(settings), build(settings)
+    model, twin = build_model(settings), build_model(settings)
     density = Density(model)
     with located(settings["model"]):
         logp, twin_logp = (_at_start(m, [m.logp()])[0] for m in (model, twin))

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from nsh_pymc._studies._user import InputError
-from nsh_pymc._studies.sweep_figure import plot
-from nsh_pymc._studies.sweep_tables import tables
+from nsh_pymc._sweeps.figure import plot
+from nsh_pymc._sweeps.tables import tables
 
 __all__ = ["CAPTION", "gather", "plot", "tables"]
 

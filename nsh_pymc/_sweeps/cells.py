@@ -13,7 +13,8 @@ from nsh_pymc._diagnostics.checks import problems
 from nsh_pymc._diagnostics.correlation import Correlation, autocovariance
 from nsh_pymc._diagnostics.cost import window_cost
 from nsh_pymc._diagnostics.draws import statistics
-from nsh_pymc._studies import sweep_model
+from nsh_pymc._studies._user import build_model
+from nsh_pymc._sweeps.model import Settings, flatten, known_moments, run_nuts, scored
 
 _LAGS = 10  # A chain has at least 20 draws.
 _AVERAGES = {
@@ -26,19 +27,19 @@ _AVERAGES = {
 
 
 def run(
-    settings: sweep_model.Settings, cells: Sequence[dict[str, Any]], reference: Sequence[str], cores: int
+    settings: Settings, cells: Sequence[dict[str, Any]], reference: Sequence[str], cores: int
 ) -> xr.Dataset:
     """The cells' measures along "cell". `reference` holds the file of the NUTS reference, if there is one."""
-    model = sweep_model.build(settings)
-    names = sweep_model.scored(model, settings)
-    target = xr.load_dataset(reference[0]) if reference else sweep_model.known_moments(model, settings)
+    model = build_model(settings)
+    names = scored(model, settings)
+    target = xr.load_dataset(reference[0]) if reference else known_moments(model, settings)
     common = {key: settings[key] for key in ("draws", "chains", "tune") if settings[key] is not None}
     compiled = cache(lambda: nsh.compile(model))
 
     @lru_cache(1)  # NUTS's cells for one seed are neighbours, and share a run.
     def sample(method: str, **keywords: Any) -> xr.DataTree:
         if method == "nuts":
-            return sweep_model.run_nuts(model, names, cores=cores, **common, **keywords)
+            return run_nuts(model, names, cores=cores, **common, **keywords)
         with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
             return compiled().sample(
                 method=method, var_names=names, cores=cores, progressbar=False, **common, **keywords
@@ -50,7 +51,7 @@ def run(
         print(*(f"{key}: {value}" for key, value in label.items()), sep=", ")
         budget = {} if cell["keywords"]["method"] == "nuts" else {"n": cell["n"], "order": settings["order"]}
         tree = sample(**cell["keywords"], **budget, random_seed=cell["random_seed"])
-        draws = sweep_model.flatten(tree, names)[..., target["position"].to_numpy()]
+        draws = flatten(tree, names)[..., target["position"].to_numpy()]
         score = _score(tree, draws, target, cell["n"], settings["order"])
         rows.append(label | score | {"random_seed": cell["random_seed"]})
     columns = {key: np.array([row[key] for row in rows]) for key in rows[0]}

@@ -6,17 +6,17 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
-from nsh_pymc._studies import sweep_model
-from nsh_pymc._studies._user import InputError
+from nsh_pymc._studies._user import InputError, build_model
+from nsh_pymc._sweeps.model import Settings, flatten, known_moments, run_nuts, scored
 
 
-def run(settings: sweep_model.Settings, cores: int) -> xr.Dataset:
+def run(settings: Settings, cores: int) -> xr.Dataset:
     """Every scored element's moments, with those given kept, or an `InputError` if the run is unsound."""
-    model, options = sweep_model.build(settings), settings["reference"]
-    names, moments = sweep_model.scored(model, settings), sweep_model.known_moments(model, settings)
+    model, options = build_model(settings), settings["reference"]
+    names, moments = scored(model, settings), known_moments(model, settings)
     keywords = {key: options[key] for key in ("draws", "tune", "chains", "target_accept")}
-    tree = sweep_model.run_nuts(model, names, cores=cores, random_seed=settings["seed"], **keywords)
-    draws = xr.DataArray(sweep_model.flatten(tree, names), moments.coords, ("chain", "draw", "element"))
+    tree = run_nuts(model, names, cores=cores, random_seed=settings["seed"], **keywords)
+    draws = xr.DataArray(flatten(tree, names), moments.coords, ("chain", "draw", "element"))
 
     # A constant, such as the diagonal of a correlation matrix, has no error to score.
     mean, sd = draws.mean(("chain", "draw")), draws.std(("chain", "draw"))

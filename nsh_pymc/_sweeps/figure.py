@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nsh_pymc._figures import COLOURS
-from nsh_pymc._studies.sweep_ranking import over_seeds, remarks, shortlist
+from nsh_pymc._sweeps.ranking import over_seeds, remarks, shortlist
 
 _ROWS, _BUDGETS = 24, 5
 _MARKERS = "osD^vPX"

@@ -22,7 +22,7 @@ _NULLS = {"null", "none", "~", "auto", ""}
 def conform(value: Any, schema: Schema, key: str, locate: Callable[[str, str], str]) -> Any:
     """`value` with defaults filled in and types mended, or an `InputError` that names the `key` at fault.
 
-    Text becomes a number, switch or null where the schema wants one: YAML reads `1e-3` as text, and
+    Text becomes a number, switch or null where the schema wants one: YAML reads `no` as text, and
     `--config` every nested value. A single value becomes a list. `locate(path, key)` finds each input file.
     """
     for branch in schema.get("anyOf", []) + schema.get("oneOf", []):
@@ -100,12 +100,12 @@ def _mapping(value: dict, schema: Schema, key: str, locate: Callable[[str, str],
 
 def _scalar(value: Any, types: set[str], options: list[Any]) -> Any:
     if isinstance(value, str) and value not in options:
-        word = value.strip().lower()
-        if ("null" in types or None in options) and word in _NULLS:
-            return None
+        word = value.strip(" ").lower()
         for option in options:  # NUTS and LinearGaussian stand for nuts and linear_gaussian.
             if isinstance(option, str) and re.sub("[ _-]", "", word) == option.lower().replace("_", ""):
                 return option
+        if ("null" in types or None in options) and word in _NULLS:
+            return None
         if "boolean" in types and word in _SWITCHES:
             return _SWITCHES[word]
         if types & {"number", "integer"} or any(isinstance(option, int | float) for option in options):

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 import nsh_pymc as nsh
@@ -26,8 +26,8 @@ CAPTION = (
 _PANELS, _ROWS = 6, 30
 
 
-def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], dict[str, np.ndarray], np.ndarray]:
-    """The model, its states, the series and true states by name, and the times."""
+def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], _series.Series]:
+    """The model, its states, and the series with any true states."""
     model, path = build_model(settings), settings["data"]
     shapes = {name: value.shape for name, value in current_data(model).items()}
     variables = [v.name for v in model.free_RVs + model.deterministics]
@@ -40,27 +40,12 @@ def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], dict[s
     check_roles(model, previous, settings["learn"], [])
     fixed = [*previous.values(), *settings["learn"]]
     shapes = {k: v for k, v in shapes.items() if k not in fixed} | {k: shapes[v] for k, v in previous.items()}
-    for key, known in (("columns", shapes), ("initial", previous)):
+    for key, known in (("columns", [*shapes, "time"]), ("initial", previous)):
         if unknown := [name for name in settings[key] if name not in known]:
             raise InputError(f"{key} names {unknown[0]}, but the choices are {', '.join(known)}.")
-    cells = _series.read(path)
-    arrays = _series.arrays(path, cells, shapes, settings["columns"])
-    if absent := [name for name in observed_data(model) if name in shapes and name not in arrays]:
-        raise InputError(
-            f"{path} has no column for the observation {absent[0]}. Its columns, split at commas, are "
-            f"{cells.columns.tolist()}. Rename one, or set `columns: {{{absent[0]}: its_column}}`."
-        )
-    time = np.arange(len(cells))
-    if cells.columns.tolist().count("time") == 1:
-        given = pd.to_numeric(cells["time"], errors="coerce").to_numpy()
-        if np.isfinite(given).all():
-            if (back := np.diff(given) <= 0).any():
-                raise InputError(
-                    f"{path}, line {cells.index[back.argmax() + 1]}: time does not increase. Sort the rows "
-                    "by time, with one row for each step."
-                )
-            time = given
-    return model, previous, arrays, time
+    observations = [name for name in observed_data(model) if name in shapes]
+    layout = {key: settings[key] for key in ("columns", "separator", "decimal", "date_format")}
+    return model, previous, _series.read(path, shapes, observations, **layout)
 
 
 def check(settings: dict[str, Any]) -> None:
@@ -78,7 +63,7 @@ def _elements(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def run(*, seed: int, **settings: Any) -> xr.Dataset:
-    model, previous, arrays, time = _prepare(settings)
+    model, previous, (arrays, time, unused) = _prepare(settings)
     truth = _elements({name: arrays.pop(name) for name in previous if name in arrays})
     options = {key: settings[key] for key in ("n", "propagate", "decoder", "learn", "learning_rate")}
     initial = {name: (given["mean"], given["sd"]) for name, given in settings["initial"].items()}
@@ -100,9 +85,8 @@ def run(*, seed: int, **settings: Any) -> xr.Dataset:
         "n_evals": ("time", tree["sample_stats/n_evals"].data.sum(axis=(0, 1))),
         "acceptance_rate": ("time", tree["sample_stats/acceptance_rate"].data),
     }
-    return xr.Dataset(
-        variables, {"element": [*mean, *learned], "time": time}, {"warnings": tree["filtered"].warnings}
-    )
+    attrs = {"warnings": tree["filtered"].warnings, "unused_columns": ", ".join(unused)}
+    return xr.Dataset(variables, {"element": [*mean, *learned], "time": time}, attrs)
 
 
 def _first(dataset: xr.Dataset, count: int) -> list[xr.Dataset]:
@@ -122,6 +106,8 @@ def plot(dataset: xr.Dataset) -> Figure:
         ax.fill_between(time, mean - 2 * sd, mean + 2 * sd, color=COLOURS[0], alpha=0.25, linewidth=0)
         if own["truth"].notnull().any():
             ax.plot(time, own["truth"], color="black", linewidth=0.7, label="true value")
+        if time.dtype.kind == "M":
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
         ax.set_xlabel("time")
         ax.set_ylabel(own["element"].item(), parse_math=False)
         legend(ax, 0.15, ncols=2)
@@ -143,5 +129,7 @@ def tables(dataset: xr.Dataset) -> str:
         f"{dataset['acceptance_rate'].mean():.0%} of proposals accepted. "
         f"{markdown(dataset.attrs['warnings'])}"
     )
+    if unused := dataset.attrs.get("unused_columns"):
+        note = f"{note.strip()} Columns that were not used: {markdown(unused)}."
     header = ["element", "last value", "its sd", "rms error, if the true value is given"]
     return f"{note.strip()}\n\n{table(header, rows)}"

@@ -16,8 +16,27 @@ properties:
     type: string
     format: path
     default: config/nile.csv
+  files:
+    description: Other files and folders that the model file reads or imports. A change to one reruns the study.
+    type: array
+    items: {type: string, format: path}
+    default: []
+  separator:
+    description: The character between columns. By default, the comma, semicolon, tab or bar of the header.
+    type: [string, "null"]
+    minLength: 1
+    maxLength: 1
+    default: null
+  decimal:
+    description: The decimal mark, in quotes. By default, the one that the file uses.
+    enum: [".", ",", null]
+    default: null
+  date_format:
+    description: The form of the dates, such as "%d/%m/%Y", where the file leaves it open.
+    type: [string, "null"]
+    default: null
   columns:
-    description: The columns of each pm.Data, or of a state's true value, where their names differ from its own.
+    description: The columns of each pm.Data, of a state's true value or of `time`, where their names differ.
     type: object
     additionalProperties: {type: array, items: {type: string}, minItems: 1}
     default: {}

@@ -1,0 +1,128 @@
+"""A user's own model and series."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from nsh_pymc._pipeline.config import load
+from nsh_pymc._studies import _series, tracking
+
+
+@pytest.fixture
+def own(tmp_path):
+    """Settings for the example model on a series with the given bytes."""
+
+    def settings(content, **changes):
+        (tmp_path / "series.csv").write_bytes(content)
+        entry = {"data": str(tmp_path / "series.csv"), **changes}
+        return load([], {"all_studies": False, "studies": {"tracking": entry}})["tracking"].settings
+
+    return settings
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The series in the given bytes, for a model that observes flow and takes the input rain."""
+
+    def series(content, shapes=None, **options):
+        (tmp_path / "series.csv").write_bytes(content)
+        layout = {"columns": {}, "separator": None, "decimal": None, "date_format": None} | options
+        return _series.read(tmp_path / "series.csv", shapes or {"flow": (), "rain": ()}, ["flow"], **layout)
+
+    return series
+
+
+def test_a_users_series_is_tracked_and_scored(own, tmp_path):
+    content = b"Day;Gauge;Level;note\n2024-01-30;1000;1010;a\n2024-01-31;;1020;b\n2024-02-01;1100;1030;c"
+    keys = {"columns": {"flow": "gauge", "time": "day"}, "initial": {"level": {"mean": 0, "sd": 1e5}}}
+    tracking.run(**own(content, **keys)).to_netcdf(tmp_path / "saved.nc", engine="h5netcdf")
+    dataset = xr.load_dataset(tmp_path / "saved.nc")
+    level, tables = dataset.sel(element="level"), tracking.tables(dataset)
+    assert level["time"].dt.day.values.tolist() == [30, 31, 1]
+    np.testing.assert_allclose(level["mean"][:2], 1000, rtol=1e-4)
+    np.testing.assert_allclose(level["sd"][:2], [123, np.hypot(123, 38)], rtol=1e-4)
+    assert f"{np.mean((level['mean'].data - [1010, 1020, 1030]) ** 2) ** 0.5:.4g}" in tables
+    assert "Columns that were not used: note." in tables
+    assert tracking.plot(dataset).axes[0].get_ylabel() == "level"
+
+
+def test_the_files_that_a_model_reads_are_inputs(tmp_path):
+    (curves := tmp_path / "curves.npy").touch()
+    assert str(curves) in load([], {"studies": {"tracking": {"files": str(curves)}}})["tracking"].files
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (b"flow\n1.5\n\n3\n\n\n", {}),
+        (b"\xef\xbb\xbfFLOW\r\n1.50\r\nNaN\r\n3e0", {}),
+        (b'note, "flow"\na, 1.5 \nb, NA\n"c, d",3\n,\n', {}),
+        (b"time,flow,\n1,1.5,\n2,,\n3,3,\n", {}),
+        (b"Time;Flow;note\n0,5;1,5;a.b\n1;;c, d\n2;3;e\n", {}),
+        (b"time;flow\n1;1.5\n2;\n3;3\n", {}),
+        (b"time\tflow\n1\t1,5\n2\t\n3\t3\n", {}),
+        (b'time,flow\n1,"1,5"\n2,\n3,3\n', {}),
+        (b'time,flow\n1,"1,500"\n2,\n3,3\n', {"decimal": ",", "separator": ","}),
+        (b"flow\n1,5\n\n3\n", {"decimal": ","}),
+    ],
+)
+def test_a_series_reads_the_same_however_it_was_saved(read, content, options):
+    np.testing.assert_array_equal(read(content, **options).arrays["flow"], [1.5, np.nan, 3])
+
+
+def test_columns_go_by_their_numbers_and_by_case_only_where_it_matters(read):
+    shapes = {"flow": (3,), "rain": (), "t": (), "T": ()}
+    series = read(b"Flow_10,Flow_2,flow_prev,Flow_1,Rain,T\n10,2,0,1,5,7\n", shapes)
+    assert {k: v.tolist() for k, v in series.arrays.items()} == {"flow": [[1, 2, 10]], "rain": [5], "T": [7]}
+    assert series.unused == ["flow_prev"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [
+        ("2024-02-01", "2024-02-13", {}),
+        ("2024-02-01T01:00+01:00", "2024-02-13T00:00Z", {}),
+        ("01.02.2024", "13.02.2024", {}),
+        ("2/1/2024", "2/13/2024", {}),
+        ("1 Feb 2024", "13 Feb 2024", {}),
+        ("010224", "130224", {"date_format": "%d%m%y"}),
+    ],
+)
+def test_dates_label_the_steps(read, first, second, options):
+    time = read(f"Date,flow\n{first},1\n{second},2\n".encode(), **options).time
+    np.testing.assert_array_equal(time, np.array(["2024-02-01", "2024-02-13"], "datetime64"))
+
+
+def test_other_labels_count_the_steps(read):
+    assert read(b"time,flow\n0:00:59,1\n0:01:00.5,2\n").time.tolist() == [59, 60.5]
+    for content in b"time,flow\nearly,1\nlate,2\n", b"date,flow\n2024-01-01,1\n2024-01-01,2\n":
+        series = read(content)
+        assert (series.time.tolist(), len(series.unused)) == ([0, 1], 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"time,level\n1,2\n", "no column for the observation flow"),
+        (b"River,,\n,,\ntime,flow,note\n1,2,a\n", "header must be on line 1"),
+        (b"River\ntime,flow\n1,2\n", "header must be on line 1"),
+        (b'flow\n1.5\n"2,5"\n', "line 3: flow is '2,5'"),
+        (b"time;flow\n1;2,5\n2;1.234\n", "line 3: flow is '1.234'"),
+        (b"time;flow\n1;963\n2;1.234\n", "line 3: in flow, '1.234' may have a decimal mark or one for"),
+        (b"flow\n1,5\n2,5\n", "set `separator` or `decimal`"),
+        (b"flow,flow\n1,2\n", "2 columns called 'flow'"),
+        (b"Time,flow\n2,1\n1,1\n", "line 3: time does not increase"),
+        (b"time,flow\n3,1\n,2\n1,3\n", "line 4: time does not increase"),
+        (b"time,flow\n2024-01-03,1\n2024-01-02,1\n", "line 3: time does not increase"),
+        (b"time,flow\n1,1\n,2\n", "line 3 has no time"),
+        (b"time,flow\n1,1\nall,2\n", "line 3: time is 'all'"),
+        (b"time,flow\n01/02/2024,1\n02/02/2024,2\n", "line 2: '01/02/2024' may have the day or the month"),
+        (b"site,flow\na,1\nb,2\nTotal,3\n", "line 4: 'Total' is not a time step"),
+        (b"time,flow\n1,1\n\n2,1\n", "line 3 is empty"),
+        (b"flow\n", "a row for each time step"),
+        ("flow\n1\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_series_is_explained(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)

@@ -1,4 +1,4 @@
-"""The effect of coaching on test scores in eight schools.
+"""The effect of coaching on test scores in eight schools, in the centred form, which has a funnel.
 
 The data are from Rubin (1981), "Estimation in parallel randomized experiments". The priors are posteriordb's.
 """
@@ -14,6 +14,6 @@ def build_model() -> pm.Model:
     with pm.Model(coords={"school": data["school"]}) as model:
         mu = pm.Normal("mu", 0, 5)
         tau = pm.HalfCauchy("tau", 5)
-        theta = pm.Deterministic("theta", mu + tau * pm.Normal("z", dims="school"), dims="school")
+        theta = pm.Normal("theta", mu, tau, dims="school")
         pm.Normal("effect", theta, data["stderr"].to_numpy(), observed=data["effect"], dims="school")
     return model

@@ -5,8 +5,7 @@ miniature: true
 sweeps:
   gaussian:
     model: config/gaussian.py
-    moments:
-      x: {mean: [10, -3, 0], sd: [0.01, 1, 100]}
+    reference: {draws: 500, tune: 300, chains: 2, min_ess: 50, max_r_hat: 1.1}
     n: [5, 10]
     seeds: [1, 2]
     draws: 200
@@ -20,8 +19,9 @@ sweeps:
   eight_schools:
     model: config/eight_schools.py
     data: config/eight_schools.csv
-    var_names: [mu, tau, theta]
-    reference: {draws: 500, tune: 300, chains: 2, min_ess: 100, max_r_hat: 1.05, max_diverging: 0.01}
+    moments:
+      mu: {mean: 4.397, sd: 3.318, kurtosis: 3.067}
+      tau: {mean: 3.598, sd: 3.220, kurtosis: 9.093}
     n: [5, 10]
     seeds: 1
     draws: 200

@@ -14,11 +14,12 @@ _NUTS_WEIGHT = 40  # A run of NUTS, which serves every budget, takes about as lo
 
 _PARAMETERS = {
     "nuts": ["target_accept"],
-    "linear_gaussian": ["exact", "coupling", "noise", "precondition"],
-    "langevin": ["exact", "step_size", "leapfrog_steps", "precondition"],
-    "auto": ["exact", "precondition"],
+    "linear_gaussian": ["exact", "coupling", "noise", "precondition", "reparametrize"],
+    "langevin": ["exact", "step_size", "leapfrog_steps", "precondition", "reparametrize"],
+    "walnuts": ["target_accept", "precondition", "reparametrize"],
+    "auto": ["exact", "target_accept", "precondition", "reparametrize"],
 }
-_DEFAULTS = {"exact": True, "precondition": "auto"}
+_DEFAULTS = {"exact": True, "precondition": "auto", "reparametrize": "auto"}
 
 Cell = dict[str, Any]
 

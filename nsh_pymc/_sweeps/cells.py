@@ -78,7 +78,7 @@ def _score(tree: xr.DataTree, draws: np.ndarray, target: xr.Dataset, n: int, ord
         **measures,
         **{name: np.mean(stats.get(stat, np.nan)) for name, stat in _AVERAGES.items()},
         "used_method": tree["posterior"].attrs.get("method", "nuts"),
-        "used_leapfrog_steps": int(np.max(stats.get("leapfrog_steps", 0))),
+        "used_leapfrog_steps": round(np.mean(stats.get("leapfrog_steps", 0))),
         "evals_per_draw": np.mean(stats["n_evals" if "n_evals" in stats else "n_steps"]),
         "divergences": int(diverging.sum()),
         "status": status,

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nsh_pymc._figures import COLOURS
-from nsh_pymc._sweeps.ranking import over_seeds, remarks, shortlist
+from nsh_pymc._sweeps.ranking import best_of_each_method, over_seeds, remarks, shortlist
 
 _ROWS, _BUDGETS = 24, 5
 _MARKERS = "osD^vPX"
+_WARNED: dict = {"color": "black", "marker": "o", "markersize": 10, "fillstyle": "none", "linestyle": ""}
 _COST = "Cost over that of independent draws"
 _PARAMETERS = {
     "coupling": "Coupling",
@@ -40,7 +41,7 @@ def plot(dataset: xr.Dataset) -> Figure:
     by_budget, by_lag, *by_parameter = top.subplots(1, 2 + len(swept))
     _best_of_each_method(by_budget, by_lag, means)
     if by_budget.containers:
-        top.legend(*by_budget.get_legend_handles_labels(), loc="outside upper left", ncols=3, frameon=False)
+        top.legend(*by_budget.get_legend_handles_labels(), loc="outside upper left", ncols=7, frameon=False)
     for ax, key in zip(by_parameter, swept, strict=True):
         _profile(ax, spread, key)
     axes = bottom.subplots(1, len(_MEASURES), sharey=True)
@@ -77,18 +78,18 @@ def _logarithmic(ax: Axes, name: str) -> None:
 
 def _best_of_each_method(by_budget: Axes, by_lag: Axes, means: xr.Dataset) -> None:
     middle = means["n"].values[(means.sizes["n"] - 1) // 2]
-    order = means.sel(n=middle).sortby("cost").dropna("sampler", subset=["cost"])
-    best = order["cost"].to_dataframe().drop_duplicates(["method", "exact"]).index
-    labels = [label for label in means["sampler"].values if label in best]
-    for label, colour, marker in zip(labels, COLOURS, _MARKERS, strict=False):
-        one = means.sel(sampler=label)
-        style: dict = {"color": colour, "marker": marker, "markersize": 4}
-        by_budget.errorbar(
-            one["n"], one["cost"], one["stderr"] * one["independent_cost"], label=label, **style
-        )
-        by_lag.plot(one["lag"], one["autocorrelation"].sel(n=middle), **style)
+    methods = list(dict.fromkeys(means["method"].values))
+    for label, best in best_of_each_method(means).items():
+        i, line = methods.index(best["method"].values[0]), "-" if best["exact"].all() else ":"
+        style: dict = {"color": COLOURS[i], "marker": _MARKERS[i], "markersize": 4, "linestyle": line}
+        error = best["stderr"] * best["independent_cost"]
+        by_budget.errorbar(best["n"], best["cost"], error, label=label, **style)
+        by_budget.plot(best["n"], best["cost"].where(best["warned"]), **_WARNED)
+        by_lag.plot(best["lag"], best["autocorrelation"].sel(n=middle), **style)
+    if means["warned"].any():
+        by_budget.plot([], [], label="with a warning", **_WARNED)
     by_budget.plot(means["n"], means["independent_cost"], "_--", color="grey", label="independent draws")
-    by_budget.set(xlabel="Budget n (draws)", ylabel="Cost", title="The best of each method")
+    by_budget.set(xlabel="Budget n (draws)", ylabel="Cost", title="The best of each method at each n")
     _logarithmic(by_budget, "x")
     _logarithmic(by_budget, "y")
     if means.sizes["n"] <= _BUDGETS:

@@ -13,6 +13,8 @@ from nsh_pymc._studies._user import InputError, build_model, located
 
 Settings = dict[str, Any]
 
+_NEED_GRADIENT = ("nuts", "walnuts", "langevin")
+
 
 def scored(model: pm.Model, settings: Settings) -> list[str]:
     """The names of the variables to score, in the model's order."""
@@ -25,14 +27,14 @@ def scored(model: pm.Model, settings: Settings) -> list[str]:
 
 
 def known_moments(model: pm.Model, settings: Settings) -> xr.Dataset:
-    """`target_mean` and `target_sd` of each scored element as the config gives them, or NaN.
+    """`target_mean`, `target_sd` and `target_kurtosis` by element as the config gives them, or NaN.
 
     `position` is the element's column in `flatten`.
     """
     names = scored(model, settings)
     values = _at_start(model, model.replace_rvs_by_values([model[name] for name in names]))
     labels: list[str] = []
-    columns: dict[str, list[float]] = {"mean": [], "sd": []}
+    columns: dict[str, list[float]] = {"mean": [], "sd": [], "kurtosis": []}
     for name, shape in zip(names, map(np.shape, values), strict=True):
         labels += _labels(model, name, shape)
         for key, column in columns.items():
@@ -83,9 +85,9 @@ def check(settings: Settings) -> None:
     needs_reference = known_moments(model, settings)["target_mean"].isnull().any()
     if density.has_gradient:
         return
-    if needs_reference or any(entry["method"] in ("nuts", "langevin") for entry in settings["samplers"]):
+    if needs_reference or any(entry["method"] in _NEED_GRADIENT for entry in settings["samplers"]):
         raise InputError(
-            f"The model in {settings['model']} has no gradient, which NUTS and Langevin need. "
+            f"The model in {settings['model']} has no gradient, which NUTS, WALNUTS and Langevin need. "
             "Set `samplers: linear_gaussian`, and give `moments` for every variable that is scored."
         )
 

@@ -23,6 +23,17 @@ def remarks(means: xr.Dataset) -> np.ndarray:
     return means["sampler"].values.astype(str) + np.select(troubles, [" (diverged)", " (warned)"], "")
 
 
+def best_of_each_method(means: xr.Dataset) -> dict[str, xr.Dataset]:
+    """For each method, exact or biased, the measures of the sampler that is cheapest at each budget."""
+    families = means["method"].values.astype(str) + np.where(means["exact"], "", ", biased")
+    best = {}
+    for family in dict.fromkeys(families):
+        own = means.isel(sampler=families == family)
+        if own["cost"].notnull().any():
+            best[str(family)] = own.isel(sampler=own["cost"].fillna(np.inf).argmin("sampler"))
+    return best
+
+
 def shortlist(means: xr.Dataset, limit: int) -> xr.Dataset:
     """At most `limit` samplers, in their order: the best at each budget, and the best of NUTS."""
     place = pd.DataFrame(means["cost"].fillna(np.inf).values).rank(method="first").min(axis=1)

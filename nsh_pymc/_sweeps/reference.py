@@ -46,11 +46,9 @@ def run(settings: Settings, cores: int) -> xr.Dataset:
             "Raise reference.draws",
         )
     found = moments.isel(element=varies.to_numpy())
-    found["target_mean"], found["target_sd"] = (
-        found["target_mean"].fillna(mean),
-        found["target_sd"].fillna(sd),
-    )
-    found["target_kurtosis"] = (((draws - mean) / sd) ** 4).mean(("chain", "draw"))
+    kurtosis = (((draws - mean) / sd) ** 4).mean(("chain", "draw"))
+    for name, measured in {"target_mean": mean, "target_sd": sd, "target_kurtosis": kurtosis}.items():
+        found[name] = found[name].fillna(measured)
     return found.assign_attrs(
         reference_ess=float(ess.min()), reference_r_hat=float(r_hat.max()), reference_diverging=diverging
     )

@@ -29,6 +29,7 @@ _UNSET = {
     "step_size": np.nan,
     "leapfrog_steps": 0,
     "precondition": "auto",
+    "reparametrize": "auto",
     "target_accept": np.nan,
 }
 
@@ -50,7 +51,7 @@ def gather(
         values = [keywords.get(key, unset) for keywords in samplers.values()]
         dataset.coords[key] = "sampler", ["none" if value is None else value for value in values]
     dataset = dataset.assign_coords(sampler=labels, n=n, seed=seeds).assign_attrs(order=settings["order"])
-    # One independent draw costs var(z) + var(z²) / 2. Without a reference, z is taken to be Gaussian.
-    kurtosis = np.mean(dataset.get("target_kurtosis", 3)).item()
+    # One independent draw costs var(z) + var(z²) / 2. Where its kurtosis is unknown, z is taken as Gaussian.
+    kurtosis = dataset["target_kurtosis"].fillna(3).mean().item()
     dataset["independent_cost"] = (1 + (kurtosis - 1) / 2 * (settings["order"] == 2)) / dataset["n"]
     return dataset.assign(relative_cost=dataset["cost"] / dataset["independent_cost"])

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from nsh_pymc._studies._text import markdown
+from nsh_pymc._studies._text import markdown, table
 from nsh_pymc._sweeps.ranking import over_seeds, remarks
 
-_ROWS = 12
+_ROWS, _ELEMENTS = 12, 20
 
 _COLUMNS = {
     "cost": "cost",
@@ -26,22 +26,26 @@ def tables(dataset: xr.Dataset) -> str:
     means = over_seeds(dataset)
     budgets = [means.sel(n=n).sortby("cost") for n in means["n"].values]
     advice = "\n".join(f"- **n = {budget['n'].item()}**: {_advice(budget)}" for budget in budgets)
-    parts = ["Recommended settings:", advice, _source(dataset), *map(_table, budgets), *_troubles(dataset)]
-    return "\n\n".join(parts)
+    parts = ["Recommended settings:", advice, _source(dataset), _posterior(dataset)]
+    return "\n\n".join([*parts, *map(_table, budgets), *_troubles(dataset)])
 
 
 def _advice(budget: xr.Dataset) -> str:
-    """The cheapest sampler, with the nearest that lacks its drawbacks, and NUTS for comparison."""
+    """The cheapest sampler that gave no warning, the same among exact ones, and NUTS for comparison.
+
+    A warning can mean that a chain missed part of the posterior, which its cost need not show.
+    """
     usable = budget.dropna("sampler", subset=["cost"])
     if not usable.sizes["sampler"]:
         return "every sampler diverged. Try smaller steps, or `auto`."
+    sound = ~usable["warned"]
     classes = {
-        "": usable["cost"].notnull(),
-        "Among exact samplers, ": usable["exact"],
-        "Among those with no warning, ": ~usable["warned"],
+        "": sound,
+        "Among exact samplers, ": sound & usable["exact"],
         "For comparison, ": usable["method"] == "nuts",
+        "At the lowest cost, ": usable["cost"].notnull(),
     }
-    sentences: dict[int, str] = {}
+    sentences: dict[int, str] = {} if sound.any() else {-1: "none, as every sampler warned or diverged."}
     for opening, members in classes.items():
         if members.any():
             best = usable.isel(sampler=(place := int(np.argmax(members.values))))
@@ -60,7 +64,7 @@ def _merit(sampler: xr.Dataset) -> str:
 
 def _call(sampler: xr.Dataset) -> str:
     """The Python call that runs a sampler. Its label is the method, then `key=value` for each keyword."""
-    method, *pairs = re.sub("(?<=precondition=)[a-z_]+", r'"\g<0>"', sampler["sampler"].item()).split()
+    method, *pairs = re.sub(r"(?<==)[a-z_]+\b", r'"\g<0>"', sampler["sampler"].item()).split()
     if method == "nuts":
         return f"`pm.sample({', '.join(pairs)})`"
     keywords = [f"n={sampler['n'].item()}", f'method="{method}"', *pairs]
@@ -71,12 +75,22 @@ def _call(sampler: xr.Dataset) -> str:
 def _source(dataset: xr.Dataset) -> str:
     text = f"Measures are averages over the {dataset.sizes['element']} scored elements, "
     if "reference_ess" not in dataset.attrs:
-        return text + "whose moments the config gives. Independent draws are taken to be Gaussian."
+        return text + "whose moments the config gives. Where it gives no kurtosis, that is taken as 3."
     ess, r_hat, diverging = (dataset.attrs[f"reference_{key}"] for key in ("ess", "r_hat", "diverging"))
     return text + (
         f"against a NUTS reference with ESS of at least {ess:,.0f}, R-hat of at most {r_hat:.3f} and "
         f"{diverging:.2%} of draws diverging. Its own error adds up to about {2 / ess:.1g} to each cost."
     )
+
+
+def _posterior(dataset: xr.Dataset) -> str:
+    """The moments against which the draws were scored."""
+    names = [key for key in ("mean", "sd", "kurtosis") if f"target_{key}" in dataset]
+    frame = dataset[[f"target_{key}" for key in names]].to_dataframe()
+    cells = frame[:_ELEMENTS].map(lambda value: f"{value:.4g}" if np.isfinite(value) else "–")
+    rows = [[markdown(label), *row] for label, *row in cells.itertuples()]
+    rest = f"The dataset has all {len(frame):,} elements." if len(frame) > _ELEMENTS else ""
+    return (table(["posterior", *names], rows) + rest).strip()
 
 
 def _table(budget: xr.Dataset) -> str:
@@ -86,10 +100,10 @@ def _table(budget: xr.Dataset) -> str:
     frame = pd.DataFrame({title: shown[key].values for key, title in _COLUMNS.items()})
     frame = frame.map(lambda value: f"{value:.3g}" if np.isfinite(value) else "–")
     frame.insert(0, f"n = {budget['n'].item()}", remarks(shown))
-    table = frame.to_markdown(
+    text = frame.to_markdown(
         index=False, disable_numparse=True, colalign=["left"] + ["right"] * len(_COLUMNS)
     )
-    return table if keep.all() else f"{table}\n\nThe dataset has all {total:,} samplers."
+    return text if keep.all() else f"{text}\n\nThe dataset has all {total:,} samplers."
 
 
 def _troubles(dataset: xr.Dataset) -> list[str]:

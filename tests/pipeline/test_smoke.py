@@ -35,7 +35,8 @@ def test_every_study_leaves_a_dataset_a_figure_and_tables(results):
     schools = xr.load_dataset(results / "datasets/eight_schools.nc")
     assert schools["cost"].dims == ("sampler", "n", "seed")
     assert np.isfinite(schools["cost"].sel(sampler=["nuts", "langevin"])).all()
-    np.testing.assert_allclose(schools["target_mean"].sel(element=["mu", "tau"]), [4.4, 3.6], atol=0.7)
+    gaussian = xr.load_dataset(results / "datasets/gaussian.nc")
+    assert (abs(gaussian["target_mean"] - [10, -3, 0]) < [0.004, 0.4, 40]).all()
 
 
 def test_a_second_run_does_nothing(results, run):

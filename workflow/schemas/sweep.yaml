@@ -40,6 +40,11 @@ properties:
           type: [number, array]
           exclusiveMinimum: 0
           items: *positive_numbers
+        kurtosis: &kurtoses
+          description: Give the mean of z⁴, which is 3 for a Gaussian, as a number or nested lists.
+          type: [number, array]
+          minimum: 1
+          items: *kurtoses
   reference:
     description: It holds the settings of the NUTS run that supplies unknown moments.
     type: object
@@ -65,7 +70,7 @@ properties:
       properties:
         method:
           description: Each sampler names its method.
-          enum: [nuts, linear_gaussian, langevin, auto]
+          enum: [nuts, linear_gaussian, langevin, walnuts, auto]
         exact:
           type: array
           minItems: 1
@@ -98,6 +103,12 @@ properties:
           type: array
           minItems: 1
           items: {enum: [auto, dense, low_rank, diagonal, null]}
+        reparametrize:
+          type: array
+          minItems: 1
+          items:
+            description: Give `auto`, or `none` to keep the model's own coordinates.
+            enum: [auto, null]
         target_accept:
           type: array
           minItems: 1

@@ -14,3 +14,4 @@ rule all:
         "results/summary.md",
         expand("results/datasets/{study}.nc", study=project.studies),
         expand("results/figures/{study}.png", study=project.studies),
+        expand("results/work/{study}/caption.html", study=project.studies),

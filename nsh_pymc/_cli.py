@@ -58,14 +58,14 @@ def _init(slurm: bool) -> None:
 def _run(flags: list[str]) -> None:
     from snakemake import cli
 
-    from nsh_pymc._pipeline.config import read
+    from nsh_pymc._pipeline.yaml_files import read
 
     flags = ["--snakefile", str(ROOT / "Snakefile"), "--rerun-incomplete", *flags]
     for name in ("config/config.yaml", "config/smoke.yaml"):  # The shipped configs work from any folder.
         if not Path(name).exists():
             found = {prefix + name: f"{prefix}{ROOT / name}" for prefix in ("", "--configfile=")}
             flags = [found.get(flag, flag) for flag in flags]
-    # Snakemake reads these before the workflow can, and names no line when one is malformed.
+    # Snakemake reads these before the workflow can, with no limits, and names no line when one is malformed.
     for file in cli.get_argument_parser().parse_args(flags).configfile or []:
         read(file)
     cli.main(flags)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from snakemake.utils import update_config
 
 from nsh_pymc._pipeline import ROOT, grid
 from nsh_pymc._pipeline.schema import Schema, conform, is_on, reject_unknown
+from nsh_pymc._pipeline.yaml_files import read, read_schema
 from nsh_pymc._studies._user import InputError
 
 SCHEMAS = ROOT / "workflow" / "schemas"
@@ -50,46 +50,12 @@ def load(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None)
     return _studies(config, [base.parent, Path(), *(path.parent for path in reversed(files)), ROOT])
 
 
-def read(path: Path) -> dict[str, Any]:
-    """A YAML or JSON file's mapping, or an `InputError` with the line at fault."""
-    try:
-        with open(path, "rb") as file:
-            content = yaml.load(file, _Loader)
-    except OSError as error:
-        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
-    except yaml.reader.ReaderError:
-        raise InputError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
-        raise InputError(f"{path}, line {line} is not valid YAML: {problem}.") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold lines of the form `key: value`.")
-    return content
-
-
-class _Loader(yaml.SafeLoader):
-    """Keys are text, and a repeated one is an error rather than the silent loss of the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value} appears twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-                key.tag = self.DEFAULT_SCALAR_TAG
-        return super().construct_mapping(node, deep)
-
-
 def _studies(config: dict[str, Any], folders: list[Path]) -> dict[str, Study]:
-    sweep_schema = read(SCHEMAS / "sweep.yaml")
+    sweep_schema = read_schema(SCHEMAS / "sweep.yaml")
     if key := next((key for key in config if key in sweep_schema["properties"]), None):
         raise InputError(f"{key} belongs to a sweep. Write it as sweeps: {{NAME: {{{key}: ...}}}}.")
-    top = conform(config, read(SCHEMAS / "config.yaml"), "", lambda path, _: path)
-    schemas = {path.stem: read(path) for path in sorted(SCHEMAS.glob("studies/*.yaml"))}
+    top = conform(config, read_schema(SCHEMAS / "config.yaml"), "", lambda path, _: path)
+    schemas = {path.stem: read_schema(path) for path in sorted(SCHEMAS.glob("studies/*.yaml"))}
     reject_unknown(top["studies"], schemas, "studies")
     studies: dict[str, Study] = {}
 

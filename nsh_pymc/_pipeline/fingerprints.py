@@ -10,7 +10,11 @@ import nsh_pymc
 from nsh_pymc._pipeline import PACKAGE
 from nsh_pymc._pipeline.grid import digest
 
-_LIBRARIES = ("pymc", "pytensor", "arviz", "numba", "numpy", "scipy", "xarray")
+# Those that compute, and so can change a result. A test holds this to the declared dependencies.
+_LIBRARIES = (
+    *("pymc", "pytensor", "numba", "llvmlite", "arviz", "arviz-base", "arviz-stats"),
+    *("numpy", "scipy", "pandas", "xarray", "statsmodels"),
+)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What every job does: keep to its threads, keep a log, and write files whole or not at all."""
+"""What every job does: keep to its threads, keep a log, and publish its results."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from nsh_pymc._pipeline.fingerprints import versions
+from nsh_pymc._pipeline.storage import whole, write_dataset, write_text
 from nsh_pymc._results import STAMP
 from nsh_pymc._studies._text import markdown
 from nsh_pymc._studies._user import InputError
@@ -36,29 +37,6 @@ def running(snakemake: Any) -> Iterator[dict[str, Any]]:
             print(f"CPU time: {sum(os.times()[:4]):.1f} s", file=log)
 
 
-@contextmanager
-def _whole(path: str | Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` once it is complete."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def write_text(path: str | Path, text: str) -> None:
-    with _whole(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
-
-
-def write_dataset(path: str | Path, dataset: "xr.Dataset") -> None:
-    with _whole(path) as scratch:
-        dataset.to_netcdf(scratch, engine="h5netcdf")
-
-
 def publish(study: ModuleType, dataset: "xr.Dataset", job: dict[str, Any], output: Any) -> None:
     """Write a study's dataset, its figure, and its section of the summary as Markdown and as HTML."""
     from markdown_it import MarkdownIt
@@ -67,7 +45,7 @@ def publish(study: ModuleType, dataset: "xr.Dataset", job: dict[str, Any], outpu
     dataset.attrs |= STAMP | {"study": job["name"]}
     dataset.attrs |= {key: json.dumps(value, ensure_ascii=False) for key, value in records.items()}
     write_dataset(output.dataset, dataset)
-    with _whole(output.figure) as scratch:
+    with whole(output.figure) as scratch:
         study.plot(dataset).savefig(scratch, format="png")
     title, caption, tables = markdown(job["name"]), markdown(study.CAPTION), study.tables(dataset).strip()
     figure = f"![{title}](figures/{Path(output.figure).name})"

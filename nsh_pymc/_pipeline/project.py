@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from nsh_pymc._pipeline import fingerprints, grid
 from nsh_pymc._pipeline.config import Study
-from nsh_pymc._pipeline.jobs import write_text
+from nsh_pymc._pipeline.storage import write_text
 
 _MODEL = ("model", "function", "var_names", "moments", "seed")
 _STUDIES = Path("results/work/studies.json")

@@ -39,7 +39,9 @@ def loaded(text, *overrides):
         ("[10]", "10"),
         ("[10]", "['10']"),
         ("[10]", "[10.0]"),
+        ("[10]", "[010]"),
         ("1000", "1e3"),
+        ("- method: linear_gaussian", "- <<: {method: linear_gaussian}"),
         ("[false]", "no"),
         ("method: linear_gaussian", "LinearGaussian"),
     ],
@@ -65,6 +67,15 @@ def test_overrides_amend_the_file_and_keep_their_types():
         ("[10]", "", "sweeps.mine.n is empty"),
         ("1000", "", "sweeps.mine.draws has no value"),
         ("[10]", "[2.5]", "sweeps.mine.n: 2.5 is not"),
+        ("[10]", "5:30", "sweeps.mine.n: '5:30' is not"),
+        ("draws: 1000", "seeds: [1:3]", "sweeps.mine.seeds: '1:3' is not"),
+        ("1000", "2024-13-45", "line 5 is not valid YAML: cannot read 2024-13-45"),
+        ("1000", "2024-12-25", "sweeps.mine.draws: '2024-12-25' is not"),
+        ("[10]", "&n [*n]", "line 4: *n is inside"),
+        ("[10]", "[" * 1000, "line 4 is nested more than 32 deep"),
+        ("[10]", f"[&a0 [1], {', '.join(f'&a{i + 1} [*a{i}]' for i in range(40))}]", "more than 32 deep"),
+        ("[10]", f"[&a0 [1], {', '.join(f'&a{i + 1} [*a{i}, *a{i}]' for i in range(25))}]", "250,000 values"),
+        ("[10]", "[10] #" + "." * 2_000_000, "over 2,000,000 bytes"),
         ("[10]", "[5000]", "sweeps.mine.n holds 5000"),
         ("[0.001]", "0,5", "step_size: '0,5' is not"),
         ("[0.001]", ".nan", "must be finite"),
@@ -113,6 +124,16 @@ def test_labels_and_seeds_ignore_spelling_and_the_rest_of_the_grid(settings):
     many = grid.cells(settings(n=[5, 10], seeds=[1, 2], samplers=entry))
     assert few.items() < many.items()
     assert len({cell["random_seed"] for cell in many.values()}) == 8
+
+
+def test_any_methods_keys_are_crossed(settings):
+    entry = {"method": "WALNUTS", "target_accept": ["auto", 0.95], "reparametrize": ["Auto", "none"]}
+    assert list(grid.samplers(settings(samplers=entry))) == [
+        "walnuts",
+        "walnuts reparametrize=None",
+        "walnuts target_accept=0.95",
+        "walnuts target_accept=0.95 reparametrize=None",
+    ]
 
 
 def test_batches_never_gain_cells(settings):

@@ -101,6 +101,16 @@ def test_changed_data_reruns_the_sweep_even_with_an_old_date(unbroken, tmp_path,
     assert rules(run(folder, "--dry-run", *MORE)) == ["all", "cells", "summary", "sweep"]
 
 
+def test_a_damaged_batch_is_made_again(unbroken, tmp_path, run):
+    folder = shutil.copytree(unbroken, tmp_path / "damaged")
+    [batch] = folder.glob("results/work/*/nsh-*.nc")
+    batch.write_bytes(batch.read_bytes()[:1000])
+    (folder / f"results/figures/{STEM}.png").unlink()
+    output = run(folder, "--dry-run", *MORE)
+    assert f"{batch.name} was damaged" in output
+    assert rules(output) == ["all", "cells", "summary", "sweep"]
+
+
 def test_an_edit_to_the_package_reruns_only_what_it_affects(unbroken, tmp_path, run, monkeypatch):
     for source in (PACKAGE, ROOT / "workflow", ROOT / "config"):
         shutil.copytree(source, tmp_path / source.name, ignore=shutil.ignore_patterns("__pycache__"))

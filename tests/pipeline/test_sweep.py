@@ -1,10 +1,11 @@
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 
-from nsh_pymc._pipeline import PACKAGE, fingerprints, grid, jobs
+from nsh_pymc._pipeline import fingerprints, grid, storage
 from nsh_pymc._sweeps import cells, model, reference, sweep
 
 MOMENTS = {"x": {"mean": [3, -1], "sd": 2}}
@@ -12,7 +13,7 @@ MOMENTS = {"x": {"mean": [3, -1], "sd": 2}}
 
 def swept(settings):
     batch = list(grid.cells(settings).values())
-    jobs.write_dataset("batch.nc", cells.run(settings, batch, [], 1))
+    storage.write_dataset("batch.nc", cells.run(settings, batch, [], 1))
     return sweep.gather(["batch.nc"], grid.samplers(settings), settings)
 
 
@@ -35,6 +36,19 @@ def test_costs_match_theory_and_a_diverging_cell_is_recorded(settings):
     assert '- **n = 10**: `nsh.sample(n=10, method="linear_gaussian", exact=False)` costs 0.' in text
     assert "diverged in 4 of 4 cells" in text
 
+    assert re.search(r"x\\\[right\\\] *\| -1 *\| 2 ", text)
+
+    warned = dataset.copy(deep=True)
+    warned["status"][2, :, 0] = "warned"
+    assert '**n = 10**: `nsh.sample(n=10, method="linear_gaussian", coupling=0.0)`' in sweep.tables(warned)
+    warned["status"][1, :, 0] = "warned"
+    assert "**n = 10**: none, as every sampler warned" in sweep.tables(warned)
+
+    crossing = dataset.isel(sampler=[1, 2]).assign_coords(exact=("sampler", [True, True]))
+    crossing["cost"][:] = np.array([[4, 3], [5, 1]])[..., None]
+    [curve] = sweep.plot(crossing).axes[0].containers
+    assert curve.lines[0].get_ydata().tolist() == [4, 1]
+
     lost = dataset.isel(sampler=[0], n=[0], seed=[0])
     assert "every sampler diverged" in sweep.tables(lost)
     sweep.plot(lost).savefig("figure.png")
@@ -43,6 +57,7 @@ def test_costs_match_theory_and_a_diverging_cell_is_recorded(settings):
 def test_the_reference_finds_the_moments_or_is_refused(settings):
     short = {"draws": 500, "tune": 200, "chains": 2, "min_ess": 200, "max_r_hat": 1.05}
     found = reference.run(settings(reference=short), 1)
+    np.testing.assert_allclose(found["target_kurtosis"], 3, atol=0.8)
     np.testing.assert_allclose(found["target_mean"], [3, -1], atol=0.3)
     np.testing.assert_allclose(found["target_sd"], 2, rtol=0.15)
     with pytest.raises(ValueError, match=r"the ESS of x\[.*below reference.min_ess"):
@@ -69,14 +84,25 @@ def test_a_faulty_model_is_named_before_sampling(settings, clean, typed, keys, m
 
 
 def test_a_failed_write_leaves_the_old_dataset_whole(folder):
-    jobs.write_dataset("out/result.nc", xr.Dataset({"a": 1}))
+    storage.write_dataset("out/result.nc", xr.Dataset({"a": 1}))
     with pytest.raises(ValueError, match="serialize"):
-        jobs.write_dataset("out/result.nc", xr.Dataset({"a": 2, "b": ("i", [{}, {}])}))
+        storage.write_dataset("out/result.nc", xr.Dataset({"a": 2, "b": ("i", [{}, {}])}))
     assert [path.name for path in (folder / "out").iterdir()] == ["result.nc"]
     assert xr.load_dataset("out/result.nc")["a"] == 1
 
 
+def test_only_damaged_working_files_are_discarded(folder):
+    paths = [Path("results/work/mine", name) for name in ("a.nc", "b.nc", "plan.json")]
+    for path in paths:
+        storage.write_text(path, "whole")
+    paths[0].write_text("wholf")
+    paths[2].write_text("")
+    (notes := paths[0].with_name("notes.txt")).touch()
+    assert storage.discard_damaged() == [paths[0], paths[2]]
+    assert [path.exists() for path in (*paths, notes)] == [False, True, False, True]
+
+
 def test_a_job_depends_on_just_the_code_that_it_imports():
-    kernel, figure = PACKAGE / "_kernels/langevin.py", PACKAGE / "_sweeps/figure.py"
-    assert {kernel, figure} & fingerprints.sources("_sweeps.cells") == {kernel}
-    assert {kernel, figure} & fingerprints.sources("_sweeps.sweep") == {figure}
+    for module, file in ("cells", "langevin.py"), ("sweep", "figure.py"):
+        names = {path.name for path in fingerprints.sources(f"_sweeps.{module}")}
+        assert names & {"langevin.py", "figure.py"} == {file}

@@ -4,7 +4,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from nsh_pymc._pipeline import preflight
+from nsh_pymc._pipeline import preflight, storage
 from nsh_pymc._pipeline.config import load
 from nsh_pymc._pipeline.project import Project
 from nsh_pymc._studies._user import InputError
@@ -19,6 +19,8 @@ def plain_errors():
 
 
 if workflow.is_main_process:
+    for damaged in storage.discard_damaged():
+        print(f"{damaged} was damaged. It will be made again when it is needed.", file=sys.stderr)
     with plain_errors():
         project = Project(load(workflow.config_settings.configfiles, workflow.config_settings.config))
 else:

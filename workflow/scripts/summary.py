@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from nsh_pymc._pipeline import jobs
+from nsh_pymc._pipeline import jobs, storage
 
 with jobs.running(snakemake):
     sections = [Path(file).read_text(encoding="utf-8") for file in snakemake.input]
-    jobs.write_text(snakemake.output[0], "\n".join(["# Results\n", *sections]))
+    storage.write_text(snakemake.output[0], "\n".join(["# Results\n", *sections]))

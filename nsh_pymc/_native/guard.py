@@ -9,11 +9,12 @@ class Guard:
     """One use of a model's compiled functions, by any number of threads.
 
     Every compiled loop watches `halt`. An exception in the model cannot cross a C call, so it waits here, and
-    is raised by `check` or on leaving a `with` block, in place of whatever error it led to.
+    is raised by `check` or on leaving a `with` block, in place of whatever error it led to. Once
+    `failed` is set, the model's functions return NaN without running.
     """
 
     def __init__(self) -> None:
-        self.halt = np.zeros(1, np.int64)
+        self.halt, self.failed = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self._held: list[Any] = []
         self._error: BaseException | None = None
 
@@ -23,19 +24,20 @@ class Guard:
 
     def fail(self, error: BaseException) -> None:
         """Note the first exception, and stop every loop."""
-        self._error = self._error or error
-        self.halt[0] = 1
+        if self._error is None:
+            self._error = error
+        self.halt[0] = self.failed[0] = 1
 
     def check(self) -> None:
         if self._error is not None:
             raise self._error
 
     def reset(self) -> None:
-        self._error, self.halt[0] = None, 0
+        self._error, self.halt[0], self.failed[0] = None, 0, 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if self._error is not None and error is not self._error:
-            raise self._error from None
+            raise self._error from self._error.__cause__

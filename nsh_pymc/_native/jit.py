@@ -2,6 +2,8 @@
 
 import hashlib
 import inspect
+import logging
+import re
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, ClassVar
 import numba
 from filelock import FileLock
 from llvmlite.binding import Linkage
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
@@ -69,12 +72,43 @@ _INNER_OPTIONS: dict[str, Any] = {
 }
 
 
+def _is_compiled(path: Path) -> bool:
+    return path.is_file() and b"_native.jit" in path.read_bytes()
+
+
 @cache
 def _digest(folder: Path) -> str:
-    """Of all the code that a compiled function in `folder` may embed."""
-    shared = [*(_PACKAGE / "_native").glob("*.py"), *(_PACKAGE / "_kernels").glob("*.py")]
-    own = [path for path in folder.rglob("*.py") if b"_native.jit" in path.read_bytes()]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted({*shared, *own}))).hexdigest()[:8]
+    """Of all the code that a compiled function in `folder` may embed: the kernels, the compiled modules in
+    that folder, and those that they import.
+    """
+    paths = [
+        Path(__file__),
+        *(_PACKAGE / "_kernels").rglob("*.py"),
+        *filter(_is_compiled, folder.rglob("*.py")),
+    ]
+    for path in paths:  # The list grows as it is read.
+        for module in re.findall(r"^from nsh_pymc\.([\w.]+) import", path.read_text("utf-8"), re.MULTILINE):
+            imported = _PACKAGE / f"{module.replace('.', '/')}.py"
+            if imported not in paths and _is_compiled(imported):
+                paths.append(imported)
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(set(paths)))).hexdigest()[:8]
+
+
+def _options(function: Callable[..., Any]) -> dict[str, Any]:
+    """`OPTIONS`, without the cache if Numba finds nowhere to write it."""
+    try:
+        FunctionCache(function)
+    except RuntimeError:
+        _report_no_cache()
+        return OPTIONS | {"cache": False}
+    return OPTIONS
+
+
+@cache
+def _report_no_cache() -> None:
+    logging.getLogger("nsh_pymc").warning(
+        "No folder for compiled code is writable, so each process compiles afresh. Set NUMBA_CACHE_DIR."
+    )
 
 
 def _stamp(function: Callable[..., Any]) -> None:
@@ -87,7 +121,9 @@ def _stamp(function: Callable[..., Any]) -> None:
 def jit(function: Callable[..., Any]) -> Any:
     """For a function that Python calls: compile on first use, cache on disk and release the GIL."""
     _stamp(function)
-    dispatcher: Any = numba.njit(function, nogil=True, **OPTIONS)
+    dispatcher: Any = numba.njit(function, nogil=True, **(options := _options(function)))
+    if numba.config.DISABLE_JIT or not options["cache"]:  # type: ignore[attr-defined]
+        return dispatcher
     load_or_compile = dispatcher.compile
 
     def in_turn(signature: Any) -> Any:
@@ -103,7 +139,7 @@ def jit(function: Callable[..., Any]) -> Any:
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function that is called by its `address`."""
     _stamp(function)
-    return numba.cfunc(signature, **OPTIONS)(function)
+    return numba.cfunc(signature, **_options(function))(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -12,13 +12,16 @@ from threadpoolctl import ThreadpoolController
 
 from nsh_pymc._native.guard import Guard
 
-_blas = cache(ThreadpoolController)
+
+@cache
+def _libraries() -> list[Any]:
+    return ThreadpoolController().lib_controllers
 
 
 class Workers:
     """Runs jobs that watch a guard's halt flag. Results do not depend on the number of threads."""
 
-    def __init__(self, pool: ThreadPoolExecutor, progress: Progress | None, guard: Guard) -> None:
+    def __init__(self, pool: ThreadPoolExecutor | None, progress: Progress | None, guard: Guard) -> None:
         self._pool, self._progress, self._guard = pool, progress, guard
         self._show: Callable[[], None] = lambda: None
 
@@ -32,6 +35,11 @@ class Workers:
 
     def run(self, jobs: Iterable[Callable[[], Any]]) -> list[Any]:
         """The jobs' results. On Ctrl-C, set the halt flag, let the jobs stop, and raise."""
+        if self._pool is None:
+            results = [job() for job in jobs]
+            self._show()
+            self._guard.check()
+            return results
         futures = []
         try:
             for job in jobs:
@@ -50,8 +58,16 @@ class Workers:
 
 @contextmanager
 def workers(cores: int, progressbar: bool, guard: Guard) -> Iterator[Workers]:
-    """A pool of `cores` threads. BLAS is held to one thread meanwhile, against oversubscription."""
+    """A pool of `cores` threads. BLAS is held to one thread meanwhile, against oversubscription.
+
+    With 0, jobs run in the calling thread, which hears Ctrl-C only between them. That is for jobs so brief
+    that starting a thread would take longer.
+    """
     with ExitStack() as stack:
-        stack.enter_context(_blas().limit(limits=1))
+        for library in _libraries():
+            if (threads := library.get_num_threads()) not in (1, None):
+                library.set_num_threads(1)
+                stack.callback(library.set_num_threads, threads)
         bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn()) if progressbar else None
-        yield Workers(stack.enter_context(ThreadPoolExecutor(cores)), bar and stack.enter_context(bar), guard)
+        pool = stack.enter_context(ThreadPoolExecutor(cores)) if cores else None
+        yield Workers(pool, bar and stack.enter_context(bar), guard)

@@ -3,40 +3,53 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import zip_longest
+from math import prod
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.initial_point import make_initial_point_fns_per_chain
-from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
+from pymc.pytensorf import rewrite_pregrad
 from pymc.util import get_value_vars_from_user_vars
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.sharedvar import TensorSharedVariable
 
+from nsh_pymc._model.data import Watch, data_of
+from nsh_pymc._model.indices import Indices
 from nsh_pymc._model.native import Native
+from nsh_pymc._model.starts import Point, Starts
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function, Target
 
-Point = dict[str, np.ndarray]
+
+def _definition(model: pm.Model) -> list[Any]:
+    """The objects that make a model what it is, apart from its data."""
+    tables = model.named_vars, model.rvs_to_values, model.rvs_to_transforms, model.rvs_to_initial_values
+    return [model.check_bounds, *model.potentials, *(item for table in tables for item in table.values())]
+
+
+def _differ(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return any(this is not that for this, that in zip_longest(these, those))
 
 
 class Density:
     """The log density of `variables` (default: all), given the model's other free variables.
 
     The flat vector holds the `size` transformed coordinates that move, in the model's order, then the others.
+    `rewrites=False` leaves the graph to PyTensor's own compiler.
     """
 
-    def __init__(self, model: pm.Model, variables: Sequence[Any] | None = None) -> None:
-        self.model = model
+    def __init__(
+        self, model: pm.Model, variables: Sequence[Any] | None = None, *, rewrites: bool = True
+    ) -> None:
+        self.model, self.rewrites, self._definition = model, rewrites, _definition(model)
         chosen = model.value_vars if variables is None else get_value_vars_from_user_vars(variables, model)
         self.moving = [v for v in model.value_vars if v in chosen]
-        if not self.moving:
-            raise ValueError("The model has no free variables to sample.")
+        if unreal := [v.name for v in model.value_vars if "complex" in v.dtype]:
+            raise ValueError(f"{', '.join(unreal)} is complex: make its real and imaginary parts variables.")
         if discrete := [v.name for v in self.moving if v in model.discrete_value_vars]:
             raise ValueError(
                 f"These samplers move continuous variables only, and {', '.join(discrete)} is discrete. "
@@ -44,20 +57,23 @@ class Density:
                 "continuous variables: PyMC gives the rest their own samplers."
             )
         self.variables = self.moving + [v for v in model.value_vars if v not in chosen]
-        self._default_start = make_initial_point_fns_per_chain(model=model, overrides=None, chains=1)[0]
-        point = self._default_start(0)
+        self._indices = Indices([*model.basic_RVs, *model.potentials, *model.deterministics])
+        self.check_indices()
+        self._starts = Starts(model)
+        point = self._starts.default()
         self.shapes = {v.name: point[v.name].shape for v in self.variables}
-        self._ends = np.cumsum([point[v.name].size for v in self.variables])
-        self.size = int(self._ends[len(self.moving) - 1])
+        self._ends = np.cumsum([point[v.name].size for v in self.variables], dtype=int)
+        self.size = sum(point[v.name].size for v in self.moving)
+        if not self.size:
+            raise ValueError("The model has no free variables to sample, or only empty ones.")
         self.width = int(self._ends[-1])
         graphs = [*model.named_vars.values(), *model.rvs_to_values.values(), *model.dim_lengths.values()]
-        self._shared = [v for v in ancestors(graphs) if isinstance(v, TensorSharedVariable)]
-        self._data: list[Any] = []
-        self._version = 0
+        self._watch = Watch(data_of(graphs))
+        self._coords, self._relabelled = list(model.coords.values()), 0
+        self._guard = Guard()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Compiled code does not survive pickling; another process reloads it from PyTensor's cache."""
-        return {k: v for k, v in vars(self).items() if k not in ("_with_gradient", "_value_only")}
+        return vars(self) | {"_guard": Guard()}
 
     def flatten(self, point: Point) -> np.ndarray:
         return np.concatenate([point[name].ravel() for name in self.shapes], dtype=float)
@@ -72,10 +88,14 @@ class Density:
 
     def on_vector(self, outputs: list[Any]) -> tuple[Variable, list[Any]]:
         """A flat input, and `outputs` as functions of it."""
-        point = {v.name: np.zeros(self.shapes[v.name], v.dtype) for v in self.variables}
-        outputs, joined = join_nonshared_inputs(point, outputs, self.variables)
         x = pt.tensor("x", shape=(self.width,), dtype="float64")
-        return x, graph_replace(outputs, {joined: x.astype(joined.dtype)}, strict=False)
+        parts = {}
+        for v, start, end in zip(self.variables, (0, *self._ends), self._ends, strict=False):
+            shape = self.shapes[v.name]
+            part = x[start:end].reshape(shape) if shape else x[start]
+            parts[v] = v.type.filter_variable(part.astype(v.dtype))
+            parts[v].name = self.model.values_to_rvs[v].name
+        return x, clone_replace(outputs, parts, rebuild_strict=False)
 
     @cached_property
     def _logp(self) -> Variable:
@@ -105,7 +125,7 @@ class Density:
     def _compile(self, *outputs: Any) -> Native:
         x, graph = self.on_vector(list(outputs))
         with self.model:
-            return Native(x, *graph)
+            return Native(x, *graph, rewrites=self.rewrites)
 
     @cached_property
     def _with_gradient(self) -> Native:
@@ -120,50 +140,40 @@ class Density:
 
         Without `value_only`, the gradient's function serves for values too: slower, but one compilation less.
         """
+        self.check_indices()
+        self._guard = guard
         full = self._with_gradient.bind(guard) if self.has_gradient else Function()
         value = self._value_only.bind(guard) if value_only or not self.has_gradient else full
         return Target(full, value)
 
+    def check_indices(self) -> None:
+        """Raise an IndexError, which names the variables, if the data put an index out of range."""
+        self._indices.check()
+
     def data_version(self) -> int:
-        """A number that changes whenever `pm.set_data` has replaced any data or coordinates."""
-        data = [v.get_value(borrow=True, return_internal_type=True) for v in self._shared]
-        data += self.model.coords.values()
-        if any(now is not before for now, before in zip_longest(data, self._data)):
-            self._data, self._version = data, self._version + 1
-        return self._version
+        """A number that changes whenever any data or coordinates have."""
+        coords = list(self.model.coords.values())
+        self._relabelled += _differ(coords, self._coords)
+        self._coords = coords
+        return self._watch.version() + self._relabelled
 
     def is_outdated(self) -> bool:
-        """Whether new data have changed the shape of a free variable."""
-        return {name: value.shape for name, value in self._default_start(0).items()} != self.shapes
+        """Whether the model has been added to or altered, or new data have reshaped a free variable."""
+        if _differ(_definition(self.model), self._definition):
+            return True
+        self.check_indices()
+        return {name: value.shape for name, value in self._starts.default().items()} != self.shapes
 
     def starts(self, initvals: Any, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """PyMC's initial points (count, width), and a mask of the coordinates that `initvals` leaves open."""
-        given = [initvals] if initvals is None or isinstance(initvals, dict) else list(initvals)
-        if isinstance(initvals, Sequence) and len(given) != count:
-            raise ValueError(
-                f"initvals has {len(given)} entries for {count} chains: give one each, or one dict."
-            )
-        functions: list[Any] = []
-        masks = []
-        for values in given:
-            names = {str(getattr(key, "name", key)) for key in values or {}}
-            known = [{v.name, self.model.values_to_rvs[v].name} for v in self.variables]
-            if unknown := names.difference(*known):
-                raise ValueError(
-                    f"initvals names {sorted(unknown)}, which are not free variables of the model."
-                )
-            masks.append(np.repeat([not names & pair for pair in known], np.diff(self._ends, prepend=0)))
-            functions += (
-                make_initial_point_fns_per_chain(model=self.model, overrides=values, chains=1)
-                if values
-                else [self._default_start]
-            )
-        seeds = rng.integers(2**30, size=count)
-        points = [self.flatten(functions[i % len(given)](seed)) for i, seed in enumerate(seeds)]
-        return np.array(points), np.resize(masks, (count, self.width))
+        points = self._starts.points(initvals, rng.integers(2**30, size=count))
+        left_open = [[name not in given for name in self.shapes] for _, given in points]
+        sizes = [prod(shape) for shape in self.shapes.values()]
+        return np.array([self.flatten(point) for point, _ in points]), np.repeat(left_open, sizes, axis=1)
 
     def explain(self, x: np.ndarray) -> str:
         """Say why `x` is no start. An exception in the model's own code surfaces here."""
+        self._guard.check()
         terms = self.model.basic_RVs + self.model.potentials
         logps = self.model.compile_fn(
             self.model.logp(terms, sum=False),

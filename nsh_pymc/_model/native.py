@@ -1,88 +1,71 @@
 """PyTensor graphs as C functions that the kernels can call."""
 
 from collections.abc import Mapping
-from hashlib import sha256
 from typing import Any
 
 import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from numba.extending import intrinsic
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
+from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._model.data import snapshot
+from nsh_pymc._model.general import General
+from nsh_pymc._model.indices import Indices
 from nsh_pymc._native.guard import Guard
-from nsh_pymc._native.jit import OPTIONS
-from nsh_pymc._native.target import SIGNATURE, Function
-
-# An exception cannot cross a C call: Numba would print it and return 0, a plausible log density.
-_SOURCE = """
-def native(x, out, size, table):
-    try:
-        scalar, vector = graph({arguments})
-        if size == 0:
-            return scalar.item()
-        if size == vector.size:
-            for i in range(size):
-                out[i] = vector[i]
-            return scalar.item()
-    except Exception:
-        pass
-    for i in range(size):
-        out[i] = np.nan
-    return np.nan
-"""
-
-
-@intrinsic
-def _pointer(context: Any, address: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-    return numba.types.voidptr(address), codegen
+from nsh_pymc._native.target import Function
 
 
 class Native:
-    """A graph from one float64 vector of fixed length to a scalar and a vector, compiled once.
+    """A graph from one float64 vector of fixed length to a scalar and a vector, compiled when first bound.
 
-    The graph's shared variables (`pm.Data`), listed in `shared`, are read through a table that `bind` makes.
+    The graph's shared variables (`pm.Data`) are listed in `shared`. An exception in the graph goes to the
+    guard, and the function then returns NaN. A failed factorisation only returns NaN, unless there is a
+    `note` to add to every exception. `rewrites=False` leaves the graph to PyTensor's own compiler.
     """
 
-    def __init__(self, x: Variable, scalar: Any, vector: Any = ()) -> None:
-        outputs = [pt.as_tensor(scalar).astype("float64"), pt.as_tensor(vector).astype("float64")]
-        function = pm.compile([x], outputs, mode="NUMBA", on_unused_input="ignore", random_seed=False)
-        self.shared = [spec.variable for spec in function.maker.inputs[1:]]
-        arguments, slot = [f"carray(x, ({x.type.shape[0]},))"], 0
+    def __init__(
+        self, x: Variable, scalar: Any, vector: Any = (), *, rewrites: bool = True, note: str | None = None
+    ) -> None:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            raise RuntimeError(
+                "NUMBA_DISABLE_JIT is set, and nsh_pymc runs models only as compiled code. Unset it, or "
+                "debug the model with model.debug() or PyMC's own samplers."
+            )
+        self._x, self._rewrites, self._note = x, rewrites, note
+        self._outputs = [pt.as_tensor(scalar).astype("float64"), pt.as_tensor(vector).astype("float64")]
+        self.shared = [v for v in ancestors(self._outputs) if isinstance(v, SharedVariable)]
         for variable in self.shared:
             if not isinstance(variable.type, pt.TensorType):
                 raise ValueError(
                     f"The model reads {variable}, which is random or is not a dense array. Minibatches, "
                     "simulators, random deterministics and sparse shared data need PyMC's own samplers."
                 )
-            shape = "".join(f"table[{slot + 1 + axis}], " for axis in range(variable.ndim))
-            dtype = "bool_" if variable.dtype == "bool" else variable.dtype
-            arguments.append(f"carray(pointer(table[{slot}]), ({shape}), np.{dtype})")
-            slot += 1 + variable.ndim
-        source = _SOURCE.format(arguments=", ".join(arguments))
-        graph = function.vm.jit_fn
-        key = CACHED_SRC_FUNCTIONS.get(graph.py_func)
-        wrapper = compile_numba_function_src(
-            source,
-            "native",
-            {"__name__": __name__, "graph": graph, "np": np, "carray": numba.carray, "pointer": _pointer},
-            cache_key=key and sha256((key + source).encode()).hexdigest(),
-        )
-        options: dict[str, Any] = OPTIONS | {"cache": key is not None}
-        self._compiled: Any = numba.cfunc(SIGNATURE, **options)(wrapper)
+        model = pm.Model.get_context(error_if_none=False)
+        self._check_bounds = model is None or model.check_bounds
+        self._compiled: dict[frozenset[Variable], tuple[Indices, General]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code does not survive pickling."""
+        return vars(self) | {"_compiled": {}}
 
     def bind(self, guard: Guard, values: Mapping[Variable, np.ndarray] | None = None) -> Function:
-        """The function on the data as they are now, or on `values`. It is valid while `guard` lives."""
+        """The function on a copy of the data as they are now. It is valid while `guard` lives.
+
+        The shared variables in `values` vary instead: each call reads their arrays, which may be overwritten
+        between calls. Nothing is computed from them in advance, and indices from them are always checked.
+        """
         values = values or {}
-        arrays = [
-            np.asarray(values[v] if v in values else v.get_value(borrow=True), v.dtype, order="C")
-            for v in self.shared
-        ]
-        table = np.array([item for a in arrays for item in (a.ctypes.data, *a.shape)], np.int64)
-        guard.hold(self, arrays, table)
-        return Function(self._compiled.address, table.ctypes.data)
+        varying = frozenset(values)
+        if varying not in self._compiled:
+            indices = Indices(self._outputs, varying)
+            indices.check()
+            self._compiled[varying] = (
+                indices,
+                General(self._x, indices.guarded(), self._check_bounds, self._note),
+            )
+        indices, compiled = self._compiled[varying]
+        indices.check()
+        return compiled.bind(guard, {v: values[v] if v in values else snapshot(v) for v in self.shared})

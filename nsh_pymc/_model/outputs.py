@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from arviz_base import make_attrs
+from arviz_base import make_attrs, rcParams
 from pymc.backends.arviz import (
     coords_and_dims_for_inferencedata,
     dict_to_dataset_drop_incompatible_coords,
@@ -18,8 +20,42 @@ from pymc.backends.arviz import (
 from pymc.util import get_default_varnames
 
 from nsh_pymc._model.density import Density
+from nsh_pymc._model.evaluate import Program, shapes_of
 from nsh_pymc._model.native import Native
+from nsh_pymc._model.trees import UNLABELLED, Labels, assemble
 from nsh_pymc._results import STAMP
+
+_NOTE = (
+    "This arose in computing the deterministics of a draw. Mend the one at fault, or omit it from var_names."
+)
+
+
+def _real(graph: Any) -> Any:
+    """A flat float64 graph. A complex number takes two places."""
+    flat = graph.ravel()
+    return (pt.stack([flat.real, flat.imag], 1).ravel() if "complex" in flat.dtype else flat).astype(
+        "float64"
+    )
+
+
+def _check_dims(shapes: dict[str, tuple[int, ...]], dims: dict[str, list[str]]) -> None:
+    """Refuse variables that no Dataset can hold."""
+    first: dict[str, tuple[str, int]] = {}
+    for name, shape in shapes.items():
+        own = dims.get(name, [])
+        if len(own) > len(shape):
+            raise ValueError(
+                f"{name} has shape {shape}, but dims {tuple(own)}: give it one dim for each axis."
+            )
+        if name in ("chain", "draw") or "/" in name:
+            raise ValueError(f"A result cannot hold a variable called {name!r}: rename it.")
+        for dim, length in zip(own, shape, strict=False):
+            other, expected = first.setdefault(dim, (name, length))
+            if dim is not None and length != expected:
+                raise ValueError(
+                    f"{name} has length {length} along the dim {dim!r}, and {other} has length {expected}. "
+                    "Give one of them a dim of its own."
+                )
 
 
 class Outputs:
@@ -31,74 +67,94 @@ class Outputs:
         names = list(get_default_varnames(known, False) if var_names is None else dict.fromkeys(var_names))
         if not names or not known.keys() >= set(names):
             raise ValueError(f"var_names is {names}, but must name some of {list(known)}.")
-        self._dtypes = {name: known[name].dtype for name in names}
+        self._dtypes = {name: np.dtype(known[name].dtype) for name in names}
         self._x, self._graphs = density.on_vector(
             [pt.as_tensor(known[name], allow_xtensor_conversion=True) for name in names]
         )
-        self._measure = pm.compile(
-            [self._x], [g.shape for g in self._graphs], mode="FAST_COMPILE", on_unused_input="ignore"
-        )
+        self._measure = [Program(shape) for shape in shapes_of(self._graphs)]
+        self._labels: dict[str, tuple[Any, Labels]] = {}
 
     @cached_property
     def native(self) -> Native:
+        vector = pt.concatenate([_real(graph) for graph in self._graphs])
         with self._density.model:
-            return Native(self._x, 0.0, pt.concatenate([g.ravel().astype("float64") for g in self._graphs]))
+            return Native(self._x, 0.0, vector, rewrites=self._density.rewrites, note=_NOTE)
 
     def read_data(self, x: np.ndarray) -> None:
         """Take in the model's data and coordinates as they are now. `x` is any valid point."""
         model = self._density.model
+        self._density.check_indices()
         self._shapes = {
-            name: tuple(shape) for name, shape in zip(self._dtypes, self._measure(x), strict=True)
+            name: tuple(map(int, measure({self._x: x})))
+            for name, measure in zip(self._dtypes, self._measure, strict=True)
         }
-        self._ends = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes.values()])
-        self.width = int(self._ends[-1])
-        coords, dims = coords_and_dims_for_inferencedata(model)
+        sizes = [prod(shape) * (1 + (self._dtypes[k].kind == "c")) for k, shape in self._shapes.items()]
+        self._ends = list(accumulate(sizes))
+        self.width = self._ends[-1]
+        self._data = {"observed_data": find_observations(model)}
+        if constants := find_constants(model):
+            self._data["constant_data"] = constants
+        self._posterior_labels()
+        for group in self._data:
+            self._data_group(group)
 
-        def label(arrays: dict[str, Any], sample_dims: list[str]) -> xr.Dataset:
-            return dict_to_dataset_drop_incompatible_coords(
-                arrays, dims=dims, coords=coords, sample_dims=sample_dims, inference_library=pm
-            )
+    def _labelled(self, arrays: dict[str, Any]) -> xr.Dataset:
+        coords, dims = coords_and_dims_for_inferencedata(self._density.model)
+        return dict_to_dataset_drop_incompatible_coords(
+            arrays, dims=dims, coords=coords, sample_dims=[], inference_library=pm
+        )
 
-        self._template = label(self.split(np.zeros((1, 1, self.width))), ["chain", "draw"])
-        self._data = {}
-        for group, arrays in (
-            ("observed_data", find_observations(model)),
-            ("constant_data", find_constants(model)),
-        ):
-            if arrays or group == "observed_data":
-                self._data[group] = label(arrays, [])
+    def _key(self, shapes: Any) -> Any:
+        """All that labels depend on."""
+        return list(shapes), rcParams["data.index_origin"], dict(self._density.model.coords)
+
+    def _posterior_labels(self) -> Labels:
+        key = self._key(self._shapes.values())
+        if self._labels.get("posterior", [None])[0] != key:
+            _check_dims(self._shapes, self._density.model.named_vars_to_dims)
+            template = self._labelled(self.split(np.zeros(self.width)))
+            template.attrs["sample_dims"] = ["chain", "draw"]
+            self._labels["posterior"] = key, Labels(template)
+        return self._labels["posterior"][1]
+
+    def _data_group(self, group: str) -> xr.Dataset:
+        """A Dataset of copies, which its owner may change."""
+        arrays = self._data[group]
+        key = self._key(np.shape(array) for array in arrays.values())
+        seen, labels = self._labels.get(group, (None, UNLABELLED))
+        if seen == key:
+            return labels.fill({name: np.array(array) for name, array in arrays.items()}, labels.attrs)
+        dataset = self._labelled(arrays).copy(deep=True)
+        if all(dataset[k].shape == np.shape(v) and not np.ma.isMA(v) for k, v in arrays.items()):
+            self._labels[group] = key, Labels(dataset.copy())  # Or PyMC has padded or filled in some array.
+        return dataset
 
     def split(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """Views by name of `values` (..., width)."""
-        parts = np.split(values, self._ends[:-1], axis=-1)
-        return {
-            name: part.reshape(values.shape[:-1] + shape).astype(self._dtypes[name], copy=False)
-            for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
-        }
+        parts = {}
+        for (name, shape), start, end in zip(
+            self._shapes.items(), [0, *self._ends], self._ends, strict=False
+        ):
+            part, dtype = values[..., start:end], self._dtypes[name]
+            if dtype.kind == "c":
+                part = np.ascontiguousarray(part).view(complex)
+            parts[name] = part.reshape(values.shape[:-1] + shape).astype(dtype, copy=False)
+        return parts
 
     def name_of(self, column: int) -> str:
         return list(self._shapes)[np.searchsorted(self._ends, column, side="right")]
 
-    def _labelled(self, values: np.ndarray, leading: dict[str, Any], attrs: dict[str, Any]) -> xr.Dataset:
-        arrays = {k: ((*leading, *self._template[k].dims[2:]), v) for k, v in self.split(values).items()}
-        coords = {k: v.variable for k, v in self._template.coords.items() if k not in ("chain", "draw")}
-        return xr.Dataset(arrays, leading | coords, attrs)
-
     def tree(
         self, values: np.ndarray, stats: dict[str, Any], attrs: dict[str, Any], reference: np.ndarray | None
     ) -> xr.DataTree:
-        """What `pm.sample` would return. Constant `stats` are broadcast; `reference` holds exact draws."""
-        shape = values.shape[:2]
-        leading = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
-        attrs = self._template.attrs | make_attrs(attrs) | STAMP
-        statistics = {name: (tuple(leading), np.broadcast_to(stat, shape)) for name, stat in stats.items()}
+        """What `pm.sample` would return. Constant `stats` are repeated; `reference` holds exact draws."""
+        shape, origin, labels = values.shape[:2], rcParams["data.index_origin"], self._posterior_labels()
+        attrs = labels.attrs | make_attrs(attrs) | STAMP
+        stats = {k: v if getattr(v, "shape", ()) == shape else np.full(shape, v) for k, v in stats.items()}
         groups = {
-            "/": xr.Dataset(attrs=STAMP),
-            "posterior": self._labelled(values, leading, attrs),
-            "sample_stats": xr.Dataset(statistics, leading, attrs),
+            "posterior": labels.fill_draws(self.split(values), attrs, origin),
+            "sample_stats": UNLABELLED.fill_draws(stats, attrs, origin),
         }
         if reference is not None:
-            groups["reference_draws"] = self._labelled(
-                reference[None], {"chain": [0], "draw": np.arange(len(reference))}, STAMP
-            )
-        return xr.DataTree.from_dict(groups | self._data)
+            groups["reference_draws"] = labels.fill_draws(self.split(reference[None]), STAMP, origin)
+        return assemble(STAMP, groups | {group: self._data_group(group) for group in self._data})

@@ -1,53 +1,91 @@
 """ArviZ's table, made safe for short chains, with the finite-n columns."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_stats import summary as arviz_summary
+from arviz_stats.base import array_stats
 
-from nsh_pymc._diagnostics.checks import bias_note, problems, warn
-from nsh_pymc._diagnostics.cost import Element, Moments, elements
-from nsh_pymc._diagnostics.draws import budget, posterior, series, statistics
+from nsh_pymc._arguments import one_of
+from nsh_pymc._diagnostics.bias import biases
+from nsh_pymc._diagnostics.checks import problems, warn
+from nsh_pymc._diagnostics.cost import Elements, Moments, check_order, elements
+from nsh_pymc._diagnostics.draws import (
+    SAMPLE_DIMS,
+    Coords,
+    blocks,
+    budget,
+    columns,
+    labels,
+    posterior,
+    select,
+    statistics,
+    width,
+)
+from nsh_pymc._diagnostics.reasons import explain
+from nsh_pymc._diagnostics.rounding import rounder
+from nsh_pymc._diagnostics.table import Summary, finding, joined
 
-_ESS, _MCSE = ["ess_bulk", "ess_tail"], ["mcse_mean", "mcse_sd"]
-_CORRELATION = ["lag1", "autocorr_time"]
+_WITH_COST = ("all", "diagnostics", "all_median", "diagnostics_median")
+_KINDS = (*_WITH_COST, "stats", "stats_median", "mc_diagnostics")
+_PERCENTS = (25, 10, 5)
+_INHERITED = "An exact step's variables count as exact, but can inherit error from those they depend on."
 
 
-def _finite_n(element: Element, n: int) -> dict[str, float]:
-    bias, variance = element.cost(n)
-    return {
-        "lag1": element.powers[0].lag1,
-        "autocorr_time": element.powers[0].time,
-        "cost": bias + variance,
-        "cost_bias": bias,
-        "cost_variance": variance,
-        "relative_cost": (bias + variance) * n / element.single_draw_cost,
-    } | {f"draws_{percent}": element.draws_needed(percent / 100) for percent in (25, 10, 5)}
+def _selected(tree: xr.DataTree, draws: xr.Dataset, coords: Coords) -> xr.Dataset:
+    dims = sorted(map(str, {*tree["posterior"].dims, *draws.dims, *draws.xindexes}))
+    if not isinstance(coords, Mapping) or not set(coords) <= set(dims):
+        raise ValueError(f"coords must map some of the dims {dims} to labels, but is {coords!r}.")
+    draws = select(draws, coords)
+    if not (names := [name for name, variable in draws.items() if variable.size]):
+        raise ValueError(f"coords is {coords!r}, which selects nothing.")
+    return draws[names]
 
 
-def _withhold(table: pd.DataFrame, values: np.ndarray) -> list[list[str]]:
-    """Blank the entries that are not measurements, and return the reasons by row."""
-    chains, length, _ = values.shape
-    still = np.ptp(values, axis=1) == 0
-    frozen = still.any(0) if length >= 30 else still.all(0) & (length > 1)
-    total = chains * (length // 2 * 2)
-    capped = table[_ESS].to_numpy() >= 0.999 * total * np.log10(max(total, 2))
-    measured = ~frozen & (length >= 10)
-    cases = [
-        (frozen, [*_ESS, *_MCSE, "r_hat", *_CORRELATION], "frozen: a chain never moved"),
-        (~frozen & ~measured, _ESS + _MCSE, "too short for ESS and MCSE, which need 10 draws a chain"),
-        (
-            measured & capped[:, 0],
-            ["ess_bulk", *_MCSE],
-            "antithetic: ESS is above ArviZ's cap; see autocorr_time",
-        ),
-        (measured & capped[:, 1], ["ess_tail"], "tail ESS is above ArviZ's cap"),
-    ]
-    for rows, columns, _ in cases:
-        table.loc[rows, columns] = np.nan
-    return [[reason for rows, _, reason in cases if rows[i]] for i in range(len(table))]
+def _least_sample_size(x: np.ndarray) -> float:
+    """ArviZ's `min_ss`. Its Pareto fit refuses tied tails, such as a count's, and warns of short ones."""
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        return float(array_stats.pareto_min_ss(x))
+    return np.nan
+
+
+def _arviz_block(values: np.ndarray, kind: str, **interval: Any) -> pd.DataFrame:
+    if kind == "mc_diagnostics":  # ArviZ's own table fails whole if one element has no `min_ss`.
+        x = np.moveaxis(values, 2, 0)
+        mcse, ess = array_stats.mcse(x, method="mean"), array_stats.ess(x, method="mean")
+        return pd.DataFrame({"mcse_mean": mcse, "ess_mean": ess, "min_ss": map(_least_sample_size, x)})
+    block = xr.Dataset({"x": ((*SAMPLE_DIMS, "element"), values)})
+    return arviz_summary(block, sample_dims=list(SAMPLE_DIMS), kind=kind, round_to="none", **interval)
+
+
+def _arviz_columns(values: np.ndarray, **options: Any) -> pd.DataFrame:
+    """ArviZ's table for `values` (chain, draw, element), in blocks, and clear of users' names for dims."""
+    chains, length, count = values.shape
+    tables = [_arviz_block(values[..., part], **options) for part in blocks(count, chains * length)]
+    return pd.concat(tables, ignore_index=True).astype(float)
+
+
+def _finite_n(block: Elements, n: int) -> pd.DataFrame:
+    bias, variance = block.cost(n)
+    needed = block.draws_needed([percent / 100 for percent in _PERCENTS])
+    return pd.DataFrame(
+        {
+            "lag1": block.powers[0].lag1,
+            "autocorr_time": block.powers[0].time,
+            "cost": bias + variance,
+            "cost_bias": bias,
+            "cost_variance": variance,
+            "relative_cost": (bias + variance) * float(n) / block.single_draw_cost,
+            "sees_bias": block.sees_bias,
+        }
+        | {f"draws_{percent}": draws for percent, draws in zip(_PERCENTS, needed, strict=True)}
+    )
 
 
 def summary(
@@ -55,44 +93,82 @@ def summary(
     *,
     n: int | None = None,
     var_names: Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Coords | None = None,
+    kind: str = "all",
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+    round_to: int | str | None = "auto",
     moments: Moments | None = None,
     order: int = 2,
 ) -> pd.DataFrame:
     """One row per scalar of any sampler's result.
 
+    It prints the main columns, rounded, with the notes and warnings beneath, and holds every column in full.
+
     Parameters
     ----------
     n
         The budget. Default: the one that the sampler was tuned for, or else the length of a chain.
+    var_names, filter_vars, coords
+        As in ArviZ: the variables, where ``"~name"`` leaves one out; "like" or "regex" to match their names
+        by pattern; and ``{dim: labels}`` to keep.
+    kind
+        ArviZ's choice of columns. The finite-n ones come with "all", "diagnostics" and their "_median" forms.
+    ci_prob, ci_kind
+        The interval's probability, and "eti" or "hdi". Default: ArviZ's rcParams.
+    round_to
+        "auto" rounds only the print, and "none" nothing. A number of decimals, or of significant digits as in
+        "3g", rounds the values too. None takes ArviZ's rcParams.
     moments
         Known ``{name: (mean, sd)}`` of the target. Without them, bias that no sampler recorded cannot be
         seen.
     order
-        The highest moment in the cost.
+        The highest moment in the cost, at most 20.
 
     Returns
     -------
     ArviZ's columns; `lag1` and `autocorr_time`; the `cost` at n, as `cost_bias` plus `cost_variance`; its
     ratio to that of independent draws, `relative_cost`; the draws that bring the mean's squared error down to
-    25%, 10% and 5% of the target's variance; and `notes`. Whatever the draws cannot measure is NaN.
+    25%, 10% and 5% of the target's variance; and `notes`. Whatever the draws cannot measure is NaN, and the
+    row's notes say why.
 
     Warns
     -----
     SamplingWarning
         If the draws should not be trusted. The messages are also in ``attrs["warnings"]``.
     """
-    draws, stats = posterior(tree, var_names), statistics(tree)
-    n = budget(tree, n)
-    values = np.concatenate([series(variable) for variable in draws.values()], axis=2)
-    with np.errstate(all="ignore"):
-        rows = [_finite_n(element, n) for element in elements(tree, draws, moments, order)]
-        table = arviz_summary(draws, round_to="none").astype(float)
-        table = pd.concat([table, pd.DataFrame(rows, table.index)], axis=1)
-        notes = _withhold(table, values)
+    one_of("kind", kind, _KINDS)
+    one_of("ci_kind", ci_kind, (None, "eti", "hdi"))
+    if ci_prob is not None and not (isinstance(ci_prob, Real) and 0 < ci_prob < 1):
+        raise ValueError(f"ci_prob must lie between 0 and 1, such as 0.95, but is {ci_prob!r}.")
+    check_order(order)
+    rounded = rounder(round_to)
+    draws = _selected(tree, posterior(tree, var_names, filter_vars), coords or {})
+    stats, n = statistics(tree, coords), budget(tree, n, coords)
+    values, names = columns(draws), labels(draws)
 
-    found = problems(values, stats, lambda column: table.index[column])
-    shared = [note for note in (bias_note(stats), *(message.split(": ")[0] for message in found)) if note]
-    table["notes"] = ["; ".join(own + shared) for own in notes]
-    table.attrs = {"n": n, "warnings": found}
-    warn(found)
-    return table
+    with np.errstate(all="ignore"):
+        costs = pd.DataFrame({"sees_bias": np.ones(len(names), bool)})
+        if kind in _WITH_COST:
+            parts = [_finite_n(block, n) for block in elements(tree, draws, moments, order, coords)]
+            costs = pd.concat(parts, ignore_index=True)
+        sees_bias = costs.pop("sees_bias").to_numpy()
+        table = _arviz_columns(values, kind=kind, ci_prob=ci_prob, ci_kind=ci_kind).join(costs)
+        notes = explain(table, values, n, sees_bias)
+
+    bias_notes = [bias.note for name, bias in biases(stats, draws).items() for _ in range(width(draws[name]))]
+    for own, note in zip(notes, bias_notes, strict=True):
+        own.append(note)
+    found = problems(values, stats, names.__getitem__)
+    for message in found:
+        for row in getattr(message, "columns", ()) or range(len(names)):
+            notes[row].append(finding(message))
+
+    table = rounded(table).assign(notes=[joined(own) for own in notes]).set_axis(names)
+    remarks = [] if np.all(stats.get("exact", True)) or all(bias_notes) else [_INHERITED]
+    result = Summary.of(table, automatic_digits=round_to == "auto", remarks=remarks)
+    messages = list(dict.fromkeys(map(str, found)))
+    result.attrs = {"n": n, "warnings": messages}
+    warn(messages)
+    return result

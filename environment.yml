@@ -12,3 +12,4 @@ dependencies:
       - pytest
       - pytest-xdist
       - snakemake-executor-plugin-cluster-generic
+      - zarr

@@ -10,8 +10,14 @@ from nsh_pymc._kernels.langevin import Langevin
 from nsh_pymc._kernels.state import new_chain
 from nsh_pymc._native.target import Function, Target
 from nsh_pymc.neural._tree import Seed, as_tree
-from nsh_pymc.neural._trials import as_floats
-from nsh_pymc.theory._arguments import check_covariance, check_finite, check_positive, require
+from nsh_pymc.theory._arguments import (
+    as_floats,
+    as_positive,
+    check_covariance,
+    check_finite,
+    check_positive,
+    require,
+)
 from nsh_pymc.theory._circuit import as_vector
 
 
@@ -40,12 +46,16 @@ class LangevinCircuit:
         process_covariance: ArrayLike,
         step_size: float,
     ) -> None:
-        self._weights = np.array(observation_weights, float, ndmin=2)
-        require(self._weights.ndim == 2, "observation_weights must be a matrix, (input, neuron).")
+        self._weights = np.array(as_floats("observation_weights", observation_weights), ndmin=2)
+        require(
+            self._weights.ndim == 2 and self._weights.size,
+            "observation_weights must be a matrix, (input, neuron), and not empty.",
+        )
         inputs, d = self._weights.shape
-        check_finite(observation_weights=self._weights, dynamics=dynamics)
-        check_positive(observation_sd=observation_sd, step_size=step_size)
-        require(np.ndim(step_size) == 0, "step_size must be one number.")
+        check_finite(
+            observation_weights=self._weights, dynamics=dynamics, process_covariance=process_covariance
+        )
+        check_positive(observation_sd=observation_sd)
         carry, covariance = (
             np.asarray(m, float) * (1 if np.ndim(m) else np.eye(d)) for m in (dynamics, process_covariance)
         )
@@ -56,7 +66,7 @@ class LangevinCircuit:
         self._prior = np.linalg.inv(check_covariance("process_covariance", covariance))
         self._carry = self._prior @ carry
         self._gain = self._weights.T / as_vector("observation_sd", observation_sd, inputs) ** 2
-        self._step_size = float(step_size)
+        self._step_size = as_positive("step_size", step_size)
 
     @property
     def feedforward(self) -> np.ndarray:
@@ -104,7 +114,8 @@ class LangevinCircuit:
         DataTree
             ``posterior["x"]`` is (chain, draw, time, neuron).
         """
-        (inputs, d), y = self._weights.shape, as_floats(observations)
+        (inputs, d), y = self._weights.shape, as_floats("observations", observations)
+        require(y.size, "observations is empty. Give at least one time step.")
         y = y.reshape(-1, 1) if y.ndim == inputs == 1 else np.atleast_2d(y)
         require(y.shape[1:] == (inputs,), f"observations must have shape (time, {inputs}), not {y.shape}.")
         require(~np.isinf(y), "observations must be finite, or NaN where not observed.")

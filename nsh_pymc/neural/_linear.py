@@ -11,8 +11,8 @@ from nsh_pymc._arguments import whole
 from nsh_pymc._kernels.circuits import linear_steps
 from nsh_pymc.neural._tree import Seed, as_tree
 from nsh_pymc.theory import circuit_cost, optimal_circuit
-from nsh_pymc.theory._arguments import check_covariance, check_positive
-from nsh_pymc.theory._circuit import as_circuit, as_vector, stationary_law
+from nsh_pymc.theory._arguments import as_positive
+from nsh_pymc.theory._circuit import as_circuit, as_target, as_vector, stationary_law
 
 
 def _langevin_transition(noise: float, precision: np.ndarray) -> np.ndarray:
@@ -20,8 +20,7 @@ def _langevin_transition(noise: float, precision: np.ndarray) -> np.ndarray:
 
 
 def _precision(noise: float, covariance: ArrayLike) -> np.ndarray:
-    check_positive(noise=noise)
-    precision = np.linalg.inv(check_covariance("target_covariance", np.atleast_2d(covariance)))
+    precision = np.linalg.inv(as_target(covariance))
     limit = 2 / np.sqrt(np.linalg.eigvalsh(precision)[-1])
     if noise >= limit:
         raise ValueError(f"The circuit is unstable: noise must be under {limit:.4g}, twice the narrowest sd.")
@@ -46,6 +45,7 @@ class LinearCircuit:
     @classmethod
     def langevin(cls, noise: float, target_covariance: ArrayLike, *, target_mean: ArrayLike = 0.0) -> Self:
         """Unadjusted Langevin dynamics, whose step size is the noise."""
+        noise = as_positive("noise", noise)
         precision = _precision(noise, target_covariance)
         return cls._centred(_langevin_transition(noise, precision), noise, target_mean, len(precision))
 
@@ -64,6 +64,7 @@ class LinearCircuit:
         The leapfrog step's length and the momenta's variance, which sets their friction, are those of least
         `circuit_cost` at budget n.
         """
+        noise = as_positive("noise", noise)
         precision = _precision(noise, target_covariance)
         eye, zero = np.eye(len(precision)), np.zeros_like(precision)
         longest = 2 / np.sqrt(np.linalg.eigvalsh(precision)[-1])

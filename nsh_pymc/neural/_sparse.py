@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from nsh_pymc._arguments import whole
 from nsh_pymc._kernels.gibbs import sparse_sweeps
 from nsh_pymc.neural._tree import Seed, as_tree
-from nsh_pymc.theory._arguments import check_finite, check_positive, require
+from nsh_pymc.theory._arguments import as_floats, check_finite, check_positive, require
 from nsh_pymc.theory._circuit import as_vector
 
 
@@ -33,8 +33,11 @@ class SparseCoding:
     def __init__(
         self, dictionary: ArrayLike, observation_sd: ArrayLike, prior_scale: ArrayLike = 1.0
     ) -> None:
-        features = np.asarray(dictionary, float)
-        require(features.ndim == 2, f"dictionary must be (input, neuron), not of shape {features.shape}.")
+        features = as_floats("dictionary", dictionary)
+        require(
+            features.ndim == 2 and features.size,
+            f"dictionary must be (input, neuron), not of shape {features.shape}.",
+        )
         check_finite(dictionary=features)
         check_positive(observation_sd=observation_sd, prior_scale=prior_scale)
         self.feedforward = features.T / as_vector("observation_sd", observation_sd, len(features)) ** 2

@@ -10,7 +10,7 @@ from nsh_pymc._arguments import whole
 from nsh_pymc._kernels.gibbs import spin_sweeps
 from nsh_pymc._results import STAMP
 from nsh_pymc.neural._tree import Seed, as_tree
-from nsh_pymc.theory._arguments import check_finite, require
+from nsh_pymc.theory._arguments import as_floats, check_finite, require
 from nsh_pymc.theory._circuit import as_vector
 
 _MOST_ENUMERATED = 20
@@ -37,21 +37,27 @@ class Ising:
         require(
             len(shape) == 2 and shape[0] == shape[1] > 0, f"couplings must be square, not of shape {shape}."
         )
-        matrix = sparse.csr_array(couplings if sparse.issparse(couplings) else np.asarray(couplings, float))
+        matrix = sparse.csr_array(
+            couplings if sparse.issparse(couplings) else as_floats("couplings", couplings)
+        )
         check_finite(couplings=matrix.data)
         upper, lower = sparse.triu(matrix, 1), sparse.tril(matrix, -1)
         require(
-            not lower.count_nonzero() or abs(upper - lower.T).max() <= 1e-9 * abs(matrix).max(),
+            not lower.count_nonzero() or abs(upper - lower.T).max() <= 1e-6 * abs(matrix).max(),
             "couplings must be symmetric or upper triangular. Use (J + J.T) / 2 or np.triu(J).",
         )
-        require(np.ndim(beta) == 0 and beta >= 0, f"beta must be one number of at least 0, not {beta}.")
+        require(
+            np.ndim(beta) == 0 and as_floats("beta", beta) >= 0,
+            f"beta must be one number of at least 0, not {beta}.",
+        )
         self._couplings = sparse.csr_array(upper + upper.T, dtype=float)
         self._field = as_vector("field", field, shape[0])
         self._beta = float(beta)
 
     def energy(self, spins: ArrayLike) -> np.ndarray:
         """The energy of states (..., spin)."""
-        states = np.asarray(spins)
+        states = as_floats("spins", spins)
+        check_finite(spins=states)
         require(states.shape[-1:] == self._field.shape, f"A state must have {self._field.size} spins.")
         flat = states.reshape(-1, self._field.size)
         return np.einsum("ti,ti->t", flat @ self._couplings / 2 - self._field, flat).reshape(
@@ -106,7 +112,8 @@ class Hopfield(Ising):
     """
 
     def __init__(self, patterns: ArrayLike, beta: float = np.inf) -> None:
-        self._patterns = np.array(patterns, float, ndmin=2)
+        self._patterns = np.array(as_floats("patterns", patterns), ndmin=2)
+        require(self._patterns.size, "patterns is empty. Give at least one pattern.")
         require(self._patterns.ndim == 2, "patterns must be (pattern, spin). Flatten each picture.")
         require(np.abs(self._patterns) == 1, "patterns must hold -1 and 1. Convert bits with 2 * bits - 1.")
         super().__init__(-self._patterns.T @ self._patterns / self._patterns.shape[1], beta)

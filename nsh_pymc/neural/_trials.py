@@ -8,18 +8,11 @@ import pandas as pd
 
 from nsh_pymc._arguments import one_of, whole
 from nsh_pymc.neural._tree import Seed
-from nsh_pymc.theory._arguments import require
+from nsh_pymc.theory._arguments import as_floats, as_positive, require
 
 # (trial, time) padded with NaN or masked, or a list of one array for each trial.
 type Trials = Any
 type Align = Literal["start", "end"]
-
-
-def as_floats(values: Any) -> np.ndarray:
-    """An array in which masked entries and pandas's missing values are NaN."""
-    if isinstance(values, pd.Series | pd.DataFrame):
-        return values.astype(float).to_numpy()
-    return np.ma.asarray(values, float).filled(np.nan)
 
 
 def check_order(*columns: Any) -> None:
@@ -43,9 +36,9 @@ def as_table(name: str, trials: Trials, align: Align = "start") -> np.ndarray:
     shape = f"{name} must be (trial, time), or a list with one row of numbers for each trial."
     if getattr(trials, "ndim", 1) == 2:
         named = set(getattr(trials, "dims", ())) == {"trial", "time"}
-        table = as_floats(trials.transpose("trial", "time") if named else trials)
+        table = as_floats(name, trials.transpose("trial", "time") if named else trials)
     else:
-        rows = [as_floats(row) for row in trials]
+        rows = [as_floats(name, row) for row in trials] if np.iterable(trials) else []
         require(bool(rows) and all(row.ndim == 1 for row in rows), shape)
         table = np.full((len(rows), max(map(len, rows))), np.nan)
         for padded, row in zip(table, rows, strict=True):
@@ -71,16 +64,17 @@ def per_trial(name: str, values: Any, trials: int) -> np.ndarray:
         column.shape == (trials,),
         f"{name} must have one value for each of the {trials} trials, not shape {column.shape}.",
     )
-    require(
-        ~pd.isna(column) & (not np.ma.is_masked(values)), f"{name} has missing values. Drop those trials."
-    )
+    masked = any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values]))
+    require(~pd.isna(column) & (not masked), f"{name} has missing values. Drop those trials.")
     return column
 
 
 def as_choices(choices: Any, trials: int, positive: Any) -> tuple[np.ndarray, str]:
     """Choices as 0 and 1, and the label that counts as 1: `positive`, or the one that sorts last."""
     column = per_trial("choices", choices, trials)
-    labels = sorted(pd.unique(column).tolist(), key=lambda label: (isinstance(label, str), label))
+    labels = pd.unique(column).tolist()
+    require(not any(map(np.iscomplexobj, labels)), "choices are complex. Use real numbers or labels.")
+    labels.sort(key=lambda label: (isinstance(label, str), label))
     require(len(labels) == 2, f"choices must take exactly two values, but has {len(labels)}: {labels[:5]}.")
     positive = labels[1] if positive is None else positive
     one_of("positive", positive, labels)
@@ -127,5 +121,6 @@ def bootstrap(
 
 def tails(level: float) -> list[float]:
     """The quantiles that bound an interval."""
-    require(0 < level < 1, f"level must lie between 0 and 1, not {level}.")
+    level = as_positive("level", level)
+    require(level < 1, f"level must lie between 0 and 1, not {level}.")
     return [(1 - level) / 2, (1 + level) / 2]

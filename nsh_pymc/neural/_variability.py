@@ -22,7 +22,7 @@ from nsh_pymc.neural._trials import (
     residuals,
     tails,
 )
-from nsh_pymc.theory._arguments import check_positive, require
+from nsh_pymc.theory._arguments import as_floats, as_positive, check_positive, require
 
 
 def _growth_pvalue(
@@ -86,7 +86,7 @@ def variability(
     window = whole("window", int(length[length > 0].min()) if window is None else window)
     kept = (length >= window) & ~np.isnan(table[:, :window]).all(axis=1)
     cells = as_cells(conditions, len(table))[kept]
-    table, times = table[kept, :window], times[kept].astype(float)
+    table, times = table[kept, :window], as_floats("decision_times", times[kept])
     check_positive(decision_times=times)
     distinct, group = np.unique(times, return_inverse=True)
     if len(distinct) > whole("groups", groups, 2):
@@ -173,7 +173,8 @@ def timescale(
         with ``_lower`` and ``_upper``.
     """
     check_order(activity, conditions)
-    check_positive(bin_width=bin_width, world_timescale=world_timescale)
+    bin_width = as_positive("bin_width", bin_width)
+    world_timescale = as_positive("world_timescale", world_timescale)
     table, bounds = as_table("activity", activity), tails(level)
     max_lag = int(np.clip(2 * np.median(lengths(table)) / 3, 3, 100)) if max_lag is None else max_lag
     lags = np.arange(1, whole("max_lag", max_lag, 3) + 1)

@@ -3,10 +3,10 @@
 The scalar chain's functions broadcast over arrays, and over `xarray.DataArray` grids by dimension name.
 """
 
-from nsh_pymc.theory._chain import chain_law, stationary_variance
+from nsh_pymc.theory._chain import Law, chain_law, stationary_variance
 from nsh_pymc.theory._circuit import circuit_cost
 from nsh_pymc.theory._circuit_search import optimal_circuit
-from nsh_pymc.theory._cost import independent_cost, moment_cost
+from nsh_pymc.theory._cost import Cost, independent_cost, moment_cost
 from nsh_pymc.theory._cumulants import (
     cumulant_discrepancy,
     cumulant_kl,
@@ -16,10 +16,13 @@ from nsh_pymc.theory._cumulants import (
     moment_discrepancy,
 )
 from nsh_pymc.theory._kl import joint_kl, stepwise_kl
-from nsh_pymc.theory._optima import optimal_chain, optimal_coupling
+from nsh_pymc.theory._optima import Optimum, optimal_chain, optimal_coupling
 from nsh_pymc.theory._weights import chain_weights, decoding_variance, decoding_weights
 
 __all__ = [
+    "Cost",
+    "Law",
+    "Optimum",
     "chain_law",
     "chain_weights",
     "circuit_cost",

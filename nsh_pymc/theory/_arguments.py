@@ -18,6 +18,24 @@ def require(condition: Any, message: str) -> None:
         raise ValueError(message)
 
 
+def as_floats(name: str, values: Any) -> np.ndarray:
+    """Real numbers in double precision, with NaN for None, pandas's NA and whatever is masked, in any row."""
+    if isinstance(values, list | tuple) and not all(map(np.isscalar, values)):
+        rows = [as_floats(name, row) for row in values]
+        require(len({row.shape for row in rows}) == 1, f"The rows of {name} must all have the same shape.")
+        return np.array(rows)
+    array = np.asarray(values)
+    if array.dtype == object:
+        array = np.array(np.where(pd.isna(array), np.nan, array).tolist())
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} is complex, but must be real. Pass its real part or its magnitude.")
+    try:
+        array = array.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}.") from None
+    return np.where(np.ma.getmask(values), np.nan, array) if np.ma.isMaskedArray(values) else array
+
+
 def check_count(name: str, value: Any, least: int = 1) -> None:
     """Refuse anything but one whole number of at least `least`."""
     require(
@@ -28,19 +46,30 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
 
 def check_budget(n: Grid) -> None:
     """Refuse anything but whole numbers of draws, or infinity."""
-    require((np.asarray(n) >= 1) & (np.floor(n) == n), "n must be a whole number of at least 1, or np.inf.")
+    n = as_floats("n", n)
+    require((n >= 1) & (np.floor(n) == n), "n must be a whole number of at least 1, or np.inf.")
 
 
 def check_positive(**values: Grid) -> None:
     """Refuse values that are not positive and finite."""
     for name, value in values.items():
-        require(np.isfinite(value) & (np.asarray(value) > 0), f"{name} must be positive and finite.")
+        array = as_floats(name, value)
+        require(np.isfinite(array) & (array > 0), f"{name} must be positive and finite.")
+
+
+def as_positive(name: str, value: Any) -> float:
+    """One positive, finite number, in double precision."""
+    check_positive(**{name: value})
+    require(np.ndim(value) == 0, f"{name} must be one number.")
+    return float(value)
 
 
 def check_finite(**values: Grid) -> None:
-    """Refuse NaN and infinity."""
+    """Refuse missing values and infinity."""
     for name, value in values.items():
-        require(np.isfinite(value), f"{name} must be finite: remove NaN and infinite values.")
+        require(
+            np.isfinite(as_floats(name, value)), f"{name} must be finite: remove missing and infinite values."
+        )
 
 
 def check_chain(coupling: Grid, noise: Grid, start: Grid = None) -> None:
@@ -55,7 +84,7 @@ def check_chain(coupling: Grid, noise: Grid, start: Grid = None) -> None:
 
 def check_covariance(name: str, value: Any) -> np.ndarray:
     """`value` as an array of symmetric, positive-definite matrices, or an error that says why it is not."""
-    matrix = np.asarray(value, float)
+    matrix = as_floats(name, value)
     require(
         matrix.ndim >= 2 and matrix.shape[-1] == matrix.shape[-2] > 0,
         f"{name} must be a square matrix, not of shape {matrix.shape}.",
@@ -89,11 +118,11 @@ def broadcast(
     """Call `function` on float arrays, matching DataArrays by name. Core dimensions come last."""
 
     def on_arrays(*values: Any) -> Any:
-        result = function(*(None if value is None else np.asarray(value, float) for value in values))
+        result = function(*(None if value is None else as_floats("An argument", value) for value in values))
         return tuple(np.asarray(r)[()] for r in result) if len(outputs) > 1 else np.asarray(result)[()]
 
     # xarray would take a pandas object for a mapping, and apply the function to each entry.
-    plain = [np.asarray(a) if isinstance(a, pd.Series | pd.DataFrame) else a for a in arguments]
+    plain = [as_floats("An argument", a) if isinstance(a, pd.Series | pd.DataFrame) else a for a in arguments]
     return xr.apply_ufunc(
         on_arrays, *plain, input_core_dims=inputs, output_core_dims=outputs, keep_attrs=False
     )

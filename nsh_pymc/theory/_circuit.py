@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_discrete_lyapunov
 
-from nsh_pymc.theory._arguments import check_budget, check_covariance, check_finite, require
+from nsh_pymc.theory._arguments import as_floats, check_budget, check_covariance, check_finite, require
 from nsh_pymc.theory._cost import Cost
 
 
 def as_vector(name: str, value: ArrayLike, size: int) -> np.ndarray:
     """One finite number for each of `size` neurons."""
-    vector = np.asarray(value, float)
+    vector = as_floats(name, value)
     require(
         vector.shape in ((), (size,)), f"{name} must be one number or {size}, not of shape {vector.shape}."
     )
@@ -18,11 +18,21 @@ def as_vector(name: str, value: ArrayLike, size: int) -> np.ndarray:
     return np.full(size, vector)
 
 
+def as_target(covariance: ArrayLike) -> np.ndarray:
+    """One checked covariance matrix, from a matrix or a variance."""
+    target = check_covariance("target_covariance", np.atleast_2d(as_floats("target_covariance", covariance)))
+    require(target.ndim == 2, "target_covariance must be one matrix.")
+    return target
+
+
 def as_circuit(transition: ArrayLike, offset: ArrayLike, noise: ArrayLike) -> list[np.ndarray]:
     """A checked matrix, offset, and matrix that multiplies standard normal noise."""
-    matrix, factor = np.atleast_2d(np.asarray(transition, float)), np.asarray(noise, float)
+    matrix, factor = np.atleast_2d(as_floats("transition", transition)), as_floats("noise", noise)
     size = len(matrix)
-    require(matrix.shape == (size, size), f"transition must be a square matrix, not of shape {matrix.shape}.")
+    require(
+        size and matrix.shape == (size, size),
+        f"transition must be a square matrix, not of shape {matrix.shape}.",
+    )
     if factor.ndim != 2:
         factor = np.diag(as_vector("noise", factor, size))
     require(len(factor) == size, f"A noise matrix needs one row for each of the {size} neurons.")
@@ -93,9 +103,9 @@ def circuit_cost(
         ``total``, and the ``bias`` (root mean square) and ``variance`` of the first and second moments.
     """
     matrix, drive, factor = as_circuit(transition, offset, noise)
-    target = check_covariance("target_covariance", np.atleast_2d(target_covariance))
+    target = as_target(target_covariance)
     d, size = len(target), len(matrix)
-    require(target.ndim == 2 and d <= size, f"target_covariance must be one matrix of at most {size} rows.")
+    require(d <= size, f"target_covariance must have at most {size} rows, one for each neuron.")
     require(np.ndim(n) == 0, "n must be one number: call circuit_cost once for each budget.")
     check_budget(n)
     steps = int(n) if np.isfinite(n) else 0

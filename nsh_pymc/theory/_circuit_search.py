@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from nsh_pymc.theory._arguments import check_count, check_covariance, check_positive, require
-from nsh_pymc.theory._circuit import square_covariance, standardiser
+from nsh_pymc.theory._arguments import as_positive, check_count, require
+from nsh_pymc.theory._circuit import as_target, square_covariance, standardiser
 
 _STARTS = 4
 _ITERATIONS = 400
@@ -60,10 +60,9 @@ def optimal_circuit(
         Keep the target as the stationary law. False trades bias for variance; then set `cross_moments`
         too, or the circuit is free to ignore the target's correlations.
     """
-    target = check_covariance("target_covariance", np.atleast_2d(target_covariance))
-    check_positive(noise=noise)
+    target = as_target(target_covariance)
+    noise = as_positive("noise", noise)
     check_count("n", n)
-    require(target.ndim == 2 and np.ndim(noise) == 0, "Give one noise level and one target_covariance.")
     spectrum, axes = np.linalg.eigh(target)
     require(
         not exact or noise**2 <= spectrum[0] * (1 + 1e-9),

@@ -61,7 +61,8 @@ def unchecked_cost(a: Grid, sigma: Grid, tau: Grid, n: Grid, start: Grid, order:
         terms = stationary_terms(a, 0, sigma**2 / ((1 - a) * (1 + a)), n, order)
         expected, variance = (np.stack(term, axis=-1) for term in terms)
     else:
-        cold = np.vectorize(_cold_terms, signature="(),(),(),(),()->(t,k)")(a, sigma, n, start, order)
+        chains = np.broadcast(a, sigma, n, start)
+        cold = np.reshape([_cold_terms(*chain, order) for chain in chains], (*chains.shape, 2, order))  # type: ignore
         expected, variance = np.moveaxis(cold, -2, 0)
     bias = expected - np.stack(gaussian_moments(0, tau**2, order)[1:], axis=-1)
     return Cost((bias**2 + variance) @ (1 / factorial(np.arange(1, order + 1))), bias, variance)
@@ -121,9 +122,9 @@ def independent_cost(target_sd: Grid, n: Grid, order: int | float = 2) -> Grid:
 
     With ``order=np.inf`` this is Eq. 3.11 as printed, which is finite only if target_sd² < 1/2.
     """
+    check_positive(target_sd=target_sd)
     if order != np.inf:
         return moment_cost(0, target_sd, target_sd, n, order).total  # type: ignore[arg-type]
-    check_positive(target_sd=target_sd)
     check_budget(n)
 
     def series(tau: np.ndarray, draws: np.ndarray) -> np.ndarray:

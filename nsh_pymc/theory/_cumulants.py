@@ -8,6 +8,7 @@ from scipy.special import comb, eval_hermitenorm, factorial
 
 from nsh_pymc.theory._arguments import (
     Grid,
+    as_floats,
     broadcast,
     check_count,
     check_finite,
@@ -61,6 +62,7 @@ def gram_charlier(x: Grid, gaps: Grid, *, mean: Grid = 0.0, sd: Grid = 1.0, orde
     to 1 and has the right cumulants up to that order, but can be negative in the tails.
     """
     _check_series(gaps=gaps)
+    check_finite(mean=mean, x=np.nan_to_num(as_floats("x", x)))  # A missing x has a missing density.
     check_positive(sd=sd)
     degree = np.shape(gaps)[-1] if order is None else order
     check_count("order", degree)

@@ -47,6 +47,7 @@ def joint_kl(coupling: Grid, noise: Grid, target_sd: Grid, n: Grid, start: Grid 
         if x0 is None:
             s = stationary_variance(a, sigma)
             return _step(s, s, tau) + (draws - 1) * _step(s, sigma**2, tau)
-        return np.vectorize(lambda *values: stepwise_kl(*values).sum())(a, sigma, tau, draws.astype(int), x0)
+        summed = np.vectorize(lambda *values: stepwise_kl(*values).sum(), otypes=[float])
+        return summed(a, sigma, tau, draws.astype(int), x0)
 
     return broadcast(total, coupling, noise, target_sd, n, start)

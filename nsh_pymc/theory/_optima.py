@@ -6,7 +6,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from nsh_pymc.theory._arguments import Grid, broadcast, check_budget, check_finite, check_positive, require
+from nsh_pymc.theory._arguments import (
+    Grid,
+    as_floats,
+    broadcast,
+    check_budget,
+    check_finite,
+    check_positive,
+    require,
+)
 from nsh_pymc.theory._cost import check_order, unchecked_cost
 from nsh_pymc.theory._kl import joint_kl
 
@@ -75,7 +83,11 @@ def optimal_coupling(
     """
     _check(target_sd, n, order, start)
     check_positive(noise=noise)
-    require(-1 <= bounds[0] <= bounds[1] <= 1, f"bounds must be (low, high) within [-1, 1], not {bounds}.")
+    bounds = tuple(as_floats("bounds", bounds).ravel().tolist())
+    require(
+        len(bounds) == 2 and -1 <= bounds[0] <= bounds[1] <= 1,
+        f"bounds must be (low, high) within [-1, 1], not {bounds}.",
+    )
     require(objective in ("moments", "kl"), f"objective must be 'moments' or 'kl', not {objective!r}.")
 
     def best(sigma: float, tau: float, draws: float, x0: float | None) -> float:

@@ -9,6 +9,7 @@ from scipy import optimize, sparse, special
 
 from nsh_pymc._arguments import whole
 from nsh_pymc._results import STAMP
+from nsh_pymc.neural._edges import edge_tests
 from nsh_pymc.neural._trials import (
     Align,
     Trials,
@@ -60,7 +61,13 @@ def _logistic(design: np.ndarray, chose: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def choice_weights(
-    evidence: Trials, choices: Any, *, align: Align = "start", bins: int | None = None, positive: Any = None
+    evidence: Trials,
+    choices: Any,
+    *,
+    align: Align = "start",
+    bins: int | None = None,
+    positive: Any = None,
+    whole_window: bool = False,
 ) -> xr.Dataset:
     """Unpenalised logistic regression, with an intercept, of the choice on the evidence in each time bin.
 
@@ -80,13 +87,18 @@ def choice_weights(
         Instead, cut each trial into this many equal parts and sum the evidence in each.
     positive
         The choice that positive weights favour. By default it is the one that sorts last.
+    whole_window
+        The choice is known to rest on these bins alone, and on no evidence before or after them.
 
     Returns
     -------
     Dataset
         ``weight`` and ``stderr`` by time; ``intercept`` and ``intercept_stderr``. With three bins or more,
         ``edge_excess`` and ``edge_stderr`` compare the first and the last weight with the mean of the others,
-        and ``edge_pvalue`` is small only if both exceed it, as the thesis predicts.
+        and ``edge_pvalue`` is small only if both exceed it, as the thesis predicts. A window narrower than
+        the readout's raises them too: where that could be the cause, ``edge_ambiguous`` is true and a
+        warning says so. ``readout_pvalue`` holds its level in any window. It looks for a raised weight in
+        each outer third, and on correlated evidence it needs some bins beyond both ends of the readout.
     """
     check_order(evidence, choices)
     align = align if bins is None else "start"
@@ -121,14 +133,8 @@ def choice_weights(
         "intercept_stderr": stderr[0],
     }
     coords: dict[str, Any] = {"time": time_axis(table, align)}
-    if (size := table.shape[1]) > 2:
-        contrast = np.eye(size)[[0, -1]] - np.pad(np.full(size - 2, 1 / (size - 2)), 1)
-        excess, error = contrast @ beta[1:], np.sqrt(np.diag(contrast @ covariance[1:, 1:] @ contrast.T))
-        variables |= {
-            "edge_excess": ("edge", excess),
-            "edge_stderr": ("edge", error),
-            "edge_pvalue": special.ndtr(-excess / error).max(),
-        }
+    if table.shape[1] > 2:
+        variables |= edge_tests(table, beta[1:], covariance[1:, 1:], whole_window)
         coords["edge"] = ["first", "last"]
     return xr.Dataset(variables, coords, {**STAMP, "positive": label, "separated_trials": int(certain.sum())})
 

@@ -15,7 +15,7 @@ from nsh_pymc.neural._population import Population
 from nsh_pymc.neural._tree import Seed
 from nsh_pymc.neural._variability import variability
 from nsh_pymc.theory import chain_weights, optimal_coupling
-from nsh_pymc.theory._arguments import check_positive, require
+from nsh_pymc.theory._arguments import as_positive, check_finite, require
 
 # With this prior, these neurons leave a posterior sd near 1, which is the task's unit.
 _SENSORS = Population(np.arange(-15.0, 16, 2), np.full(16, 4.0), np.full(16, 30.0))
@@ -34,6 +34,7 @@ def simulate_choices(
     coupling: float | None = None,
     decision_noise: float = 0.25,
     recording_noise: float = 0.0,
+    margin: int = 0,
     random_seed: Seed = None,
 ) -> xr.Dataset:
     """Simulate a subject who reports whether a stimulus is positive.
@@ -56,6 +57,8 @@ def simulate_choices(
         The scale of logistic noise in the readout. The true choice weights are ``readout / decision_noise``.
     recording_noise
         The sd of Gaussian noise that the experimenter sees and the readout does not.
+    margin
+        Further bins at each end, which the experimenter records and the readout ignores.
 
     Returns
     -------
@@ -65,11 +68,12 @@ def simulate_choices(
     """
     one_of("code", code, ("sampling", "population"))
     one_of("readout", readout, ("optimal", "uniform"))
-    check_positive(noise=noise)
-    require(
-        min(decision_noise, recording_noise) >= 0, "decision_noise and recording_noise cannot be negative."
-    )
-    rng, n = np.random.default_rng(random_seed), whole("n", n)
+    noise = as_positive("noise", noise)
+    for name, value in {"decision_noise": decision_noise, "recording_noise": recording_noise}.items():
+        check_finite(**{name: value})
+        require(np.ndim(value) == 0 and value >= 0, f"{name} must be one number, and cannot be negative.")
+    check_finite(coupling=0 if coupling is None else coupling)
+    rng, n, margin = np.random.default_rng(random_seed), whole("n", n), whole("margin", margin, 0)
     stimulus = rng.choice(_STIMULI, whole("trials", trials))
     precision, shift = _SENSORS.population_code(rng.poisson(_SENSORS.rates(stimulus)))
     variance = 1 / (precision + _PRIOR_SD**-2)
@@ -78,10 +82,12 @@ def simulate_choices(
         coupling = 0.0
     elif coupling is None:
         coupling = optimal_coupling(noise, 1, n)
-    require(abs(coupling) < 1, "coupling must lie strictly between -1 and 1.")
-    z = LinearCircuit(coupling, noise)._states(n, trials, None, rng)[..., 0]
+    require(
+        np.ndim(coupling) == 0 and abs(coupling) < 1, "coupling must be one number strictly between -1 and 1."
+    )
+    z = LinearCircuit(coupling, noise)._states(n + 2 * margin, trials, None, rng)[..., 0]
     activity = (shift * variance)[:, None] + np.sqrt(variance)[:, None] * z
-    weights = chain_weights(coupling if readout == "optimal" else 0.0, n)
+    weights = np.pad(chain_weights(coupling if readout == "optimal" else 0.0, n), margin)
     variables = {
         "choice": ("trial", activity @ weights + rng.logistic(0, decision_noise, trials) > 0),
         "activity": (("trial", "time"), activity + rng.normal(0, recording_noise, activity.shape)),
@@ -91,15 +97,16 @@ def simulate_choices(
         "readout": ("time", weights),
         "coupling": coupling,
     }
-    return xr.Dataset(variables, {"time": np.arange(n)}, {**STAMP, "code": code})
+    return xr.Dataset(variables, {"time": np.arange(-margin, n + margin)}, {**STAMP, "code": code})
 
 
-def _edge_pvalue(trials: int, n: int, **task: Any) -> float:
-    data = simulate_choices(trials, n, **task)
+def _edge_pvalue(trials: int, n: int, margin: int, **task: Any) -> float:
+    data = simulate_choices(trials, n, margin=margin, **task)
     if data["choice"].values.std() == 0:
         return 1.0
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # separation detects nothing
-        return choice_weights(data["activity"], data["choice"])["edge_pvalue"].item()
+        fit = choice_weights(data["activity"], data["choice"], whole_window=not margin)
+    return fit["readout_pvalue" if margin else "edge_pvalue"].item()
 
 
 def _slope_pvalue(
@@ -119,6 +126,7 @@ def detection_power(
     trials: Sequence[int],
     *,
     n: int = 20,
+    margin: int = 0,
     budgets: Sequence[int] = (10, 200),
     experiments: int = 100,
     significance: float = 0.05,
@@ -137,6 +145,9 @@ def detection_power(
         The experiments' sizes, each at least ten for every budget.
     n
         The time bins in a trial of the "weights" experiment.
+    margin
+        0 if the experimenter knows which bins the subject reads. Otherwise, how many more are recorded at
+        each end; the test is then ``readout_pvalue``.
     budgets
         Those of the "variability" experiment, which share its trials equally. The default is the thesis's
         half a second against ten seconds, in bins of 50 ms.
@@ -156,7 +167,8 @@ def detection_power(
     require(len(set(budgets)) > 1, "budgets must hold two different numbers of time bins or more.")
     for name in task or {}:
         one_of("A key of task", name, ("noise", "decision_noise", "recording_noise"))
-    require(0 < significance < 1 and 0 < power < 1, "significance and power must lie between 0 and 1.")
+    significance, power = as_positive("significance", significance), as_positive("power", power)
+    require(significance < 1 and power < 1, "significance and power must lie between 0 and 1.")
     sizes = np.unique([whole("trials", size, 10 * len(budgets)) for size in np.ravel(trials).tolist()])
     require(sizes.size > 0, "trials must list at least one size of experiment.")
     count, n = whole("experiments", experiments), whole("n", n, 3)
@@ -171,7 +183,7 @@ def detection_power(
 
     def experiment(size: int, readout: str, code: str) -> list[float]:
         return [
-            _edge_pvalue(size, n, coupling=coupling, readout=readout, **shared),
+            _edge_pvalue(size, n, margin, coupling=coupling, readout=readout, **shared),
             _slope_pvalue(size, budgets, couplings, resamples, code=code, **shared),
         ]
 

@@ -84,7 +84,9 @@ def test_an_empty_bin_has_no_weight():
 
 
 def test_only_two_raised_edges_count():
-    assert neural.choice_weights(EVIDENCE, CHOSE)["edge_pvalue"] < 1e-3
+    fit = neural.choice_weights(EVIDENCE, CHOSE)  # Uncorrelated evidence leaks nothing into the edges.
+    assert max(fit["edge_pvalue"], fit["readout_pvalue"]) < 1e-3
+    assert not fit["edge_ambiguous"]
     primacy = EVIDENCE @ [2, 1, 0.5, 0.25] + np.random.default_rng(1).logistic(size=600) > 0
     assert neural.choice_weights(EVIDENCE, primacy)["edge_pvalue"] > 0.5
 

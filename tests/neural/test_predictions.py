@@ -15,12 +15,34 @@ def chains(coupling, trials, bins, seed=1):
 @pytest.mark.parametrize("readout", ["optimal", "uniform"])
 def test_weights_recover_the_readout_and_correlations_do_not(readout):
     data = neural.simulate_choices(40_000, 8, readout=readout, coupling=0.75, noise=0.66, random_seed=1)
-    fit = neural.choice_weights(data["activity"], data["choice"])
+    fit = neural.choice_weights(data["activity"], data["choice"], whole_window=True)
     assert (abs(fit["weight"] - data["readout"] / 0.25) < 4 * fit["stderr"]).all()
     assert (fit["edge_pvalue"] < 0.01) == (readout == "optimal")
     r = neural.choice_correlation(data["activity"], data["choice"])["correlation"].values
     hump = r[3:5].mean() - r[[0, -1]].mean()
     assert abs(hump) < 0.012 if readout == "optimal" else hump > 0.05
+
+
+@pytest.mark.filterwarnings("ignore:The raised edges")
+def test_a_narrow_window_fakes_edges_but_not_in_silence():
+    found = []
+    for seed in range(60):
+        data = neural.simulate_choices(3000, 30, readout="uniform", coupling=0.85, random_seed=seed)
+        fit = neural.choice_weights(data["activity"][:, 11:-11], data["choice"])
+        raised = fit["edge_pvalue"] <= 0.05
+        found.append([raised, raised & ~fit["edge_ambiguous"], fit["readout_pvalue"] <= 0.05])
+    plain, silent, robust = np.mean(found, axis=0)
+    assert plain > 0.9
+    assert max(silent, robust) <= 0.05
+    with pytest.warns(RuntimeWarning, match="may come from the window alone"):
+        neural.choice_weights(data["activity"][:, 11:-11], data["choice"])
+
+
+@pytest.mark.parametrize(("readout", "sign"), [("optimal", 1), ("uniform", 1), ("uniform", -1)])
+def test_a_wide_window_finds_only_true_edges(readout, sign):
+    data = neural.simulate_choices(20_000, 8, readout=readout, coupling=0.75, margin=3, random_seed=1)
+    fit = neural.choice_weights(sign * data["activity"], data["choice"])
+    assert fit["readout_pvalue"] < 1e-3 if readout == "optimal" else fit["readout_pvalue"] > 0.05
 
 
 @pytest.mark.parametrize("code", ["sampling", "population"])

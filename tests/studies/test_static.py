@@ -2,19 +2,18 @@
 
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
-import yaml
 from numpy.testing import assert_allclose
 
+from nsh_pymc._pipeline.config import SCHEMAS
+from nsh_pymc._pipeline.yaml_files import read_schema
 from nsh_pymc._studies import _cues
 from nsh_pymc._studies._cue_report import POSTER
 from nsh_pymc.neural._population import Population
 
-SCHEMAS = Path(__file__).parents[2] / "workflow" / "schemas" / "studies"
 # Changes to each study's miniature that make its claims testable.
 SETTINGS = {
     "encoding": {"draws": 200_000},
@@ -26,7 +25,7 @@ SETTINGS = {
     "linear_circuits": {"dimensions": 20, "budgets": [], "chains": 2000},
     "sparse_coding": {"sweeps": 10_000, "nuts_draws": 500},
     "spins": {"sweeps": 10_000, "sizes": [600]},
-    "predictions": {"trials": 20_000},
+    "predictions": {"trials": 20_000, "window_trials": 25_000},
 }
 
 
@@ -36,7 +35,7 @@ def module(name):
 
 @cache
 def result(name):
-    schema = yaml.safe_load((SCHEMAS / f"{name}.yaml").read_text(encoding="utf-8"))
+    schema = read_schema(SCHEMAS / f"studies/{name}.yaml")
     defaults = {key: setting["default"] for key, setting in schema["properties"].items()}
     return module(name).run(seed=1, **defaults | schema["examples"][0] | SETTINGS[name])
 
@@ -137,4 +136,10 @@ def test_each_prediction_shows_and_its_control_does_not():
     d = result("predictions")
     assert d["edge_pvalue"].loc["optimal"] < 0.001 < d["edge_pvalue"].loc["uniform"]
     assert d["slope_pvalue"].loc["sampling"] < 0.01 < d["slope_pvalue"].loc["population"]
+    cropped, wide = (d["detected"].sel(margin=margin) for margin in (-3, 3))
+    assert cropped.loc["uniform"].values.tolist() == [1, 0, 0]
+    assert wide.sel(test="readout_pvalue").values.tolist() == [1, 0]
+    ratio = d["edge_ratio"]
+    assert_allclose(ratio[0].loc[[8, 10]], [1, 1 / (1 - 0.589)], rtol=0.01)
+    assert (ratio[1:] < 1).all()
     assert_allclose(d["n"], 10, rtol=0.15)

@@ -46,5 +46,10 @@ properties:
     type: integer
     minimum: 1
     default: 40
+  window_trials:
+    description: Trials in each experiment of the control that misjudges the readout's window.
+    type: integer
+    minimum: 500
+    default: 12000
 examples:
-  - {trials: 2000, budgets: [10, 50], power_trials: [100, 400], experiments: 2}
+  - {trials: 2000, budgets: [10, 50], power_trials: [100, 400], experiments: 2, window_trials: 1000}

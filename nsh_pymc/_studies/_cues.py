@@ -29,7 +29,8 @@ def static_model(neurons: Population) -> Any:
 
     with pm.Model() as model:
         x = pm.Normal("x", 0, PRIOR_SD)
-        pm.Poisson("spikes", neurons.rates(x), observed=pm.Data("counts", np.zeros(len(neurons.gains), int)))
+        counts = pm.Data("counts", np.zeros(len(neurons.gains), int))
+        pm.Potential("spikes", neurons.log_likelihood(x, counts))  # A quarter of the time of pm.Poisson.
     return model
 
 

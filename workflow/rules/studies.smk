@@ -1,3 +1,8 @@
+# Long jobs start first, so that none runs alone at the end. On a first run the longest compiles the kernels,
+# and any other job that needs them would wait, so the next in line are those that do not.
+FIRST = {"cue_combination": 4, "predictions": 3, "sparse_coding": 2, "linear_circuits": 2, "spins": 2}
+
+
 rule study:
     """Run one built-in study."""
     input:
@@ -8,6 +13,7 @@ rule study:
         "results/logs/{study}.log",
     wildcard_constraints:
         study=one_of(project.built_in),
+    priority: lambda wildcards: FIRST.get(wildcards.study, 0)
     threads: 1
     resources:
         mem_mb=per_attempt(2000),

@@ -8,7 +8,7 @@ rule reference:
         "results/logs/{study}/reference.log",
     wildcard_constraints:
         study=one_of(project.sweeps),
-    priority: 1
+    priority: 3
     threads: 1
     resources:
         mem_mb=per_attempt(4000),
@@ -31,6 +31,7 @@ rule cells:
     wildcard_constraints:
         study=one_of(project.sweeps),
         batch="[a-z]+-[0-9a-f]+",
+    priority: lambda wildcards: 2 if wildcards.batch.startswith("nuts") else 1
     threads: 1
     resources:
         mem_mb=per_attempt(4000),

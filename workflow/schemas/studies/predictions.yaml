@@ -40,7 +40,7 @@ properties:
     type: array
     items: {type: integer, minimum: 20}
     minItems: 1
-    default: [50, 150, 500, 2000, 5000, 10000]
+    default: [50, 150, 500, 2000, 7000]
   experiments:
     description: Simulated experiments of each size.
     type: integer

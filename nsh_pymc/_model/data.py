@@ -5,16 +5,22 @@ from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.sharedvar import TensorSharedVariable
+from pytensor.tensor.type import TensorType
+from pytensor.xtensor.type import XTensorType
 
 _SNAPSHOTS: WeakKeyDictionary[Variable, tuple[bytes, np.ndarray]] = WeakKeyDictionary()
 
 
+def is_data(variable: Any) -> bool:
+    """Whether it is a shared dense array, such as `pm.Data` makes."""
+    return isinstance(variable, SharedVariable) and isinstance(variable.type, TensorType | XTensorType)
+
+
 def data_of(graphs: Iterable[Any]) -> list[Any]:
-    """The `pm.Data`, and other shared arrays, that `graphs` read."""
-    return [v for v in ancestors(graphs) if isinstance(v, TensorSharedVariable)]
+    return [v for v in ancestors(graphs) if is_data(v)]
 
 
 def snapshot(variable: Any) -> np.ndarray:

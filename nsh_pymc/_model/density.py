@@ -18,6 +18,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
 from nsh_pymc._model.data import Watch, data_of
+from nsh_pymc._model.evaluate import lowered, without_c
 from nsh_pymc._model.indices import Indices
 from nsh_pymc._model.native import Native
 from nsh_pymc._model.starts import Point, Starts
@@ -95,9 +96,10 @@ class Density:
             part = x[start:end].reshape(shape) if shape else x[start]
             parts[v] = v.type.filter_variable(part.astype(v.dtype))
             parts[v].name = self.model.values_to_rvs[v].name
-        return x, clone_replace(outputs, parts, rebuild_strict=False)
+        return x, lowered(clone_replace(outputs, parts, rebuild_strict=False))
 
     @cached_property
+    @without_c()
     def _logp(self) -> Variable:
         return rewrite_pregrad(self.model.logp())
 
@@ -113,19 +115,26 @@ class Density:
     def has_gradient(self) -> bool:
         return self._gradient is not None
 
-    @cached_property
+    @property
     def work(self) -> int:
         """A rough size of one evaluation: the numbers that it reads."""
-        leaves = [v for v in ancestors([self._logp]) if v.owner is None]
-        arrays = [
-            v.get_value(borrow=True) if hasattr(v, "get_value") else getattr(v, "data", 0) for v in leaves
-        ]
-        return self.width + sum(np.size(array) for array in arrays)
+        native = self._with_gradient if self.has_gradient else self._value_only
+        if native.work is None:
+            native.bind(Guard())
+        if native.work is not None:
+            return self.width + native.work
+        return self.width + sum(
+            np.size(v.get_value(borrow=True) if v in native.shared else v.data) for v in self._leaves
+        )
+
+    @cached_property
+    def _leaves(self) -> list[Any]:
+        return [v for v in ancestors([self._logp]) if v.owner is None and v not in self.variables]
 
     def _compile(self, *outputs: Any) -> Native:
         x, graph = self.on_vector(list(outputs))
         with self.model:
-            return Native(x, *graph, rewrites=self.rewrites)
+            return Native(x, *graph, rewrites=self.rewrites, slopes=self.size * (len(graph) > 1))
 
     @cached_property
     def _with_gradient(self) -> Native:
@@ -138,13 +147,13 @@ class Density:
     def bind(self, guard: Guard, value_only: bool) -> Target:
         """The target on the data as they are now. It is valid while `guard` lives.
 
-        Without `value_only`, the gradient's function serves for values too: slower, but one compilation less.
+        Without `value_only`, a gradient's function that was slow to compile serves for values too.
         """
         self.check_indices()
         self._guard = guard
         full = self._with_gradient.bind(guard) if self.has_gradient else Function()
-        value = self._value_only.bind(guard) if value_only or not self.has_gradient else full
-        return Target(full, value)
+        separate = value_only or not self.has_gradient or self._with_gradient.work is not None
+        return Target(full, self._value_only.bind(guard) if separate else full)
 
     def check_indices(self) -> None:
         """Raise an IndexError, which names the variables, if the data put an index out of range."""
@@ -171,6 +180,7 @@ class Density:
         sizes = [prod(shape) for shape in self.shapes.values()]
         return np.array([self.flatten(point) for point, _ in points]), np.repeat(left_open, sizes, axis=1)
 
+    @without_c()
     def explain(self, x: np.ndarray) -> str:
         """Say why `x` is no start. An exception in the model's own code surfaces here."""
         self._guard.check()

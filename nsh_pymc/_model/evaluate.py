@@ -1,18 +1,48 @@
 """PyTensor graphs run by NumPy, with no compilation: for shapes, checks, and work that is done once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from threading import RLock
 from typing import Any
 
+import pytensor
+import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.xtensor.type import XTensorType
+
+_FLAGS = RLock()
+
+
+@contextmanager
+def without_c() -> Iterator[None]:
+    """Even in its Python mode, PyTensor would compile C for inner graphs, at about a second an operation."""
+    with _FLAGS, pytensor.config.change_flags(cxx=""):
+        yield
 
 
 def perform(node: Apply, *inputs: Any) -> list[Any]:
     """The values of a node's outputs."""
     outputs: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, list(inputs), outputs)
+    with without_c() if isinstance(node.op, Blockwise | HasInnerGraph) else nullcontext():
+        node.op.perform(node, list(inputs), outputs)
     return [value for (value,) in outputs]
+
+
+def lowered(graphs: Any) -> list[Any]:
+    """The graphs, with plain tensors in place of the labelled ones of `pymc.dims`, which cannot be run."""
+    if not any(isinstance(v.type, XTensorType) for v in ancestors(graphs)):
+        return list(graphs)
+    copy = FunctionGraph(
+        outputs=[pt.as_tensor(g, allow_xtensor_conversion=True) for g in graphs], copy_inputs=False
+    )
+    rewrite_graph(copy, include=("lower_xtensor",))
+    return copy.outputs
 
 
 def shapes_of(variables: Sequence[Variable]) -> list[tuple[Variable, ...]]:

@@ -12,11 +12,10 @@ from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, BaseSubtensor, IncSubtensor
 
-from nsh_pymc._model.data import Watch, data_of
-from nsh_pymc._model.evaluate import Program, shapes_of
+from nsh_pymc._model.data import Watch, data_of, is_data
+from nsh_pymc._model.evaluate import Program, lowered, shapes_of
 
 
 class _Use(NamedTuple):
@@ -57,12 +56,12 @@ class Indices:
     """
 
     def __init__(self, graphs: Sequence[Any], varying: Collection[Variable] = ()) -> None:
-        self._graphs = list(graphs)
+        self._graphs = graphs = lowered(graphs)
         self._fixed: list[_Use] = []
         self._moving: list[_Use] = []
         for use in _uses(graphs):
             leaves = (v for v in ancestors(use.graphs) if v.owner is None)
-            fixed = all(isinstance(v, Constant | TensorSharedVariable) and v not in varying for v in leaves)
+            fixed = all(isinstance(v, Constant) or (is_data(v) and v not in varying) for v in leaves)
             (self._fixed if fixed else self._moving).append(use)
         self._programs = [Program(use.graphs) for use in self._fixed]
         self._watch = Watch(data_of(graph for use in self._fixed for graph in use.graphs))

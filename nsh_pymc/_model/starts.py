@@ -1,6 +1,6 @@
 """Where chains begin: PyMC's initial point, and the user's `initvals`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,16 @@ from pymc.initial_point import make_initial_point_fn
 from pytensor.graph.basic import Variable
 
 from nsh_pymc._model.data import Watch, data_of
+from nsh_pymc._model.evaluate import without_c
 
 Point = dict[str, np.ndarray]
+
+
+@without_c()
+def _initial_point(model: pm.Model, overrides: dict[Any, Any]) -> Callable[[int], Point]:
+    draw = make_initial_point_fn(model=model, overrides=overrides)
+    draw(0)  # Inner graphs are linked at the first call.
+    return draw
 
 
 class Starts:
@@ -18,7 +26,7 @@ class Starts:
 
     def __init__(self, model: pm.Model) -> None:
         self._model = model
-        self._draw = make_initial_point_fn(model=model)
+        self._draw = _initial_point(model, {})
         given = [value for value in model.rvs_to_initial_values.values() if isinstance(value, Variable)]
         self._watch = Watch(data_of([*model.free_RVs, *given]))
         self._default, self._version = self._draw(0), self._watch.version()
@@ -63,7 +71,7 @@ class Starts:
             ):  # As in PyMC, deterministics are ignored: find_MAP has them.
                 overrides[name] = value if isinstance(value, str | Variable) else np.asarray(value)
                 names.add(free[name])
-        draw = make_initial_point_fn(model=model, overrides=overrides)
+        draw = _initial_point(model, overrides)
         points = [draw(seed) for seed in seeds]
         for name, value in points[0].items():
             if value.shape != default[name].shape:

@@ -4,6 +4,7 @@ import arviz as az
 import cloudpickle
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
@@ -141,3 +142,19 @@ def test_what_cannot_be_recorded_is_refused_before_sampling():
         pm.Normal("z", shape=0)
         with pytest.raises(ValueError, match="no free variables"):
             nsh.sample(**QUIET)
+
+
+def test_a_model_with_labelled_tensors():
+    with pm.Model(coords={"site": ["p", "q"], "row": range(4)}) as model:
+        level, site = (
+            pmd.Normal("level", 0, 100, dims="site"),
+            pmd.Data("at", np.array([0, 1, 1, 0]), dims="row"),
+        )
+        mean = pmd.Deterministic("mean", level.isel(site=site))
+        pmd.Normal("y", mean, 0.01, observed=pmd.as_xtensor(np.array([1.0, 2, 2, 1]), dims=("row",)))
+    sampler = nsh.compile(model)
+    means = sampler.sample(**QUIET)["posterior"]["mean"].mean(["chain", "draw"])
+    assert means.values == pytest.approx([1, 2, 2, 1], abs=0.01)
+    pm.set_data({"at": np.array([1, 2, 2, 1])}, model)
+    with pytest.raises(IndexError, match="runs from 1 to 2"):
+        sampler.sample(**QUIET)

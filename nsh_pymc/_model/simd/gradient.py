@@ -1,0 +1,167 @@
+"""Reverse-mode differentiation of nodes, so that a value and its gradient share every operation."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+
+from nsh_pymc._model.simd.known import Unsupported
+from nsh_pymc._model.simd.nodes import Node
+from nsh_pymc._model.simd.sums import Product, matmul
+
+_ERF_SLOPE = 2 / np.sqrt(np.pi)
+
+
+def _power_slopes(out: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    return b * a.apply("pow", b - 1), a.apply("eq", 0).select(0, a.apply("log") * out)
+
+
+_SLOPES: dict[str, Callable[..., tuple[Node | float, ...]]] = {
+    "add": lambda out, a, b: (1, 1),
+    "sub": lambda out, a, b: (1, -1),
+    "mul": lambda out, a, b: (2 * a, 0) if a is b else (b, a),
+    "div": lambda out, a, b: (1 / b, -(out * (1 / b))),
+    "neg": lambda out, a: (-1,),
+    "spread": lambda out, a: (1,),
+    "abs": lambda out, a: ((a > 0) - (a < 0),),
+    "fmod": lambda out, a, b: (1, ((out - a) / b).apply("rint")),
+    "pow": _power_slopes,
+    "sqrt": lambda out, a: (0.5 / out,),
+    "exp": lambda out, a: (out,),
+    "expm1": lambda out, a: (a.apply("exp"),),
+    "log": lambda out, a: (1 / a,),
+    "log1p": lambda out, a: (1 / (1 + a),),
+    "lgamma": lambda out, a: (a.apply("digamma"),),
+    "erf": lambda out, a: (_ERF_SLOPE * (-(a * a)).apply("exp"),),
+    "erfc": lambda out, a: (-_ERF_SLOPE * (-(a * a)).apply("exp"),),
+    "erfcx": lambda out, a: (2 * a * out - _ERF_SLOPE,),
+    "sin": lambda out, a: (a.apply("cos"),),
+    "cos": lambda out, a: (-a.apply("sin"),),
+    "tan": lambda out, a: (1 + out * out,),
+    "asin": lambda out, a: (1 / (1 - a * a).apply("sqrt"),),
+    "acos": lambda out, a: (-1 / (1 - a * a).apply("sqrt"),),
+    "atan": lambda out, a: (1 / (1 + a * a),),
+    "atan2": lambda out, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
+    "sinh": lambda out, a: (a.apply("cosh"),),
+    "cosh": lambda out, a: (a.apply("sinh"),),
+    "tanh": lambda out, a: (1 - out * out,),
+    "asinh": lambda out, a: (1 / (a * a + 1).apply("sqrt"),),
+    "acosh": lambda out, a: (1 / (a * a - 1).apply("sqrt"),),
+    "atanh": lambda out, a: (1 / (1 - a * a),),
+}
+
+
+class _Adjoint(NamedTuple):
+    """The result's slope with respect to a node, or to `size` of its elements from `offset` on.
+
+    A `masked` one is zero wherever the node goes unused, as in the branch that a switch does not take. The
+    node's own slopes may be NaN there, and must not spread.
+    """
+
+    slope: Node
+    masked: bool
+    offset: int = 0
+    size: int | None = None
+
+    def times(self, factor: Node | float) -> "_Adjoint":
+        product = self.slope * factor
+        if self.masked and isinstance(factor, Node) and not _is_finite(factor):
+            product = self.slope.apply("eq", 0).select(0, product)
+        return _Adjoint(product, self.masked)
+
+
+def _is_finite(node: Node) -> bool:
+    return node.is_known and node.graph.record.holds(lambda a: np.isfinite(a).all(), node.extra)
+
+
+def _add_up(node: Node, adjoints: list[_Adjoint]) -> _Adjoint:
+    """Adjoints of slices are laid end to end, in as few layers as their overlaps allow."""
+    graph, zero = node.graph, node.graph.const(0)
+    whole = [a for a in adjoints if a.size is None]
+    layers: list[list[Node]] = []
+    ends: list[int] = []
+    for slope, _, offset, size in sorted((a for a in adjoints if a.size), key=lambda a: a.offset):
+        layer = next((i for i, end in enumerate(ends) if end <= offset), len(ends))
+        if layer == len(ends):
+            layers.append([])
+            ends.append(0)
+        layers[layer] += [graph.spread(zero, offset - ends[layer])] if offset > ends[layer] else []
+        layers[layer].append(graph.spread(slope, size or 0))
+        ends[layer] = offset + (size or 0)
+    slopes = sorted((a.slope for a in whole), key=lambda slope: slope.size)
+    for parts, end in zip(layers, ends, strict=True):
+        slopes.append(
+            graph.concat(parts + ([graph.spread(zero, node.size - end)] if end < node.size else []))
+        )
+    return _Adjoint(sum(slopes, zero), all(a.masked for a in whole))
+
+
+def _elementwise(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint]]:
+    if node.op == "select":
+        condition, a, b = node.args
+        # Where a term of the log density is -inf, so is the whole, and its gradient is not used. Ignoring
+        # such a condition lets the gradient share the loop that finds it.
+        is_term = adjoint.slope.op == "const" and adjoint.slope.extra > 0
+        slope = adjoint.slope
+        yield a, adjoint if is_term and b.equals(-np.inf) else _Adjoint(condition.select(slope, 0), True)
+        yield b, adjoint if is_term and a.equals(-np.inf) else _Adjoint(condition.select(0, slope), True)
+    elif node.op == "alias" or node.op in _SLOPES:
+        pairs = (
+            node.extra
+            if node.op == "alias"
+            else zip(node.args, _SLOPES[node.op](node, *node.args), strict=True)
+        )
+        yield from ((source, adjoint.times(slope)) for source, slope in pairs if source.smooth)
+    else:
+        raise Unsupported(f"the gradient of {node.op}")
+
+
+def _pull_back(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint]]:
+    graph, (slope, masked, *_), source = node.graph, adjoint, node.args[0]
+    match node.op:
+        case "sum":
+            yield source, adjoint
+        case "slice":
+            yield source, _Adjoint(slope, True, node.extra, node.size)
+        case "gather":
+            yield source, _Adjoint(graph.scatter(slope, node.extra, source.size), True)
+        case "scatter":
+            yield source, _Adjoint(graph.gather(slope, node.extra), masked)
+        case "cumsum":
+            yield (
+                source,
+                _Adjoint(
+                    graph.make("cumsum", [graph.spread(slope, node.size)], node.size, not node.extra), masked
+                ),
+            )
+        case "concat":
+            offset = 0
+            for part in node.args:
+                yield part, _Adjoint(graph.slice(slope, offset, part.size), masked)
+                offset += part.size
+        case "matmul":
+            (a, b), (rows, inner, columns, _) = node.args, node.extra
+            if masked and not all(factor.smooth or _is_finite(factor) for factor in node.args):
+                raise Unsupported("a product with missing data")
+            yield a, _Adjoint(matmul(slope, b, Product(rows, columns, inner, (False, True))), masked)
+            yield b, _Adjoint(matmul(a, slope, Product(inner, rows, columns, (True, False))), masked)
+        case _:
+            for source, own in _elementwise(node, adjoint):
+                is_spread = source.smooth and source.size < node.size
+                yield source, own._replace(slope=graph.sum(own.slope, node.size)) if is_spread else own
+
+
+def gradient(log_density: Node, x: Node) -> Node:
+    """The gradient with respect to `x`. It is arbitrary where the log density is not finite."""
+    graph = x.graph
+    adjoints: dict[Node, list[_Adjoint]] = defaultdict(list, {log_density: [_Adjoint(graph.const(1), False)]})
+    waiting = [(-log_density.number, log_density)] if log_density.smooth else []
+    while waiting and (node := heappop(waiting)[1]) is not x:
+        for source, adjoint in _pull_back(node, _add_up(node, adjoints[node])):
+            if source.smooth and not adjoint.slope.equals(0):
+                if source not in adjoints:
+                    heappush(waiting, (-source.number, source))
+                adjoints[source].append(adjoint)
+    return _add_up(x, adjoints[x]).slope

@@ -1,0 +1,99 @@
+"""Matrix products, and small factorisations written out in scalars. Leading axes broadcast."""
+
+from functools import partial, reduce
+from math import prod
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from nsh_pymc._model.simd.known import Unsupported
+from nsh_pymc._model.simd.nodes import Node
+from nsh_pymc._model.simd.sums import Product, matmul
+from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
+
+_MAX_FUSED_COLUMNS = (
+    32  # A design matrix up to this wide is read within the likelihood's loop; BLAS takes the rest.
+)
+_MAX_ORDER = 12  # The code for a factorisation grows as the cube of this.
+
+
+def _inner_product(*factors: Node) -> Node:
+    half = len(factors) // 2
+    return reduce(Node.__add__, map(Node.__mul__, factors[:half], factors[half:]))
+
+
+def dot(tensors: Tensors, a: Array, b: Array) -> Array:
+    (*a_batch, rows, inner), (*b_batch, length, columns) = shape_of(a), shape_of(b)
+    if inner != length:
+        raise ValueError(f"Cannot multiply matrices of shapes {shape_of(a)} and {shape_of(b)}.")
+    shape = (*np.broadcast_shapes(tuple(a_batch), tuple(b_batch)), rows, columns)
+    if not inner * prod(shape):
+        return np.zeros(shape)
+    if prod(shape) == 1:
+        products = tensors.map(Node.__mul__, tensors.reshape(a, (inner,)), tensors.reshape(b, (inner,)))
+        return tensors.reshape(tensors.sum(products), shape)
+    is_batched = prod(shape[:-2]) > 1
+    if inner <= _MAX_FUSED_COLUMNS and (
+        is_batched or min(rows, columns) == 1 or inner * min(rows, columns) <= SHORT**2 / 2
+    ):
+        left = [tensors.at(a, (..., slice(k, k + 1))) for k in range(inner)]
+        right = [tensors.at(b, (..., slice(k, k + 1), slice(None))) for k in range(inner)]
+        return tensors.map(_inner_product, *left, *right)
+    if is_batched:
+        raise Unsupported("a batch of large matrix products")
+    return Tensor(shape, matmul(tensors.flat(a), tensors.flat(b), Product(rows, inner, columns)))
+
+
+def transpose(tensors: Tensors, a: Array) -> Array:
+    return tensors.rearrange(np.matrix_transpose, [a])
+
+
+def _order(matrix: Array) -> int:
+    *_, rows, columns = shape_of(matrix)
+    if not 0 < rows == columns <= _MAX_ORDER:
+        raise Unsupported("a large factorisation")
+    return rows
+
+
+def _less_products(first: Node, *factors: Node) -> Node:
+    half = len(factors) // 2
+    return reduce(Node.__sub__, map(Node.__mul__, factors[:half], factors[half:]), first)
+
+
+def cholesky(tensors: Tensors, a: Array) -> Array:
+    """The lower factor, from the lower triangle. It is NaN from the first pivot that is not positive."""
+    order = _order(a)
+    factor: list[list[Array]] = [[np.zeros(())] * order for _ in range(order)]
+    for j in range(order):
+        for i in range(j, order):
+            rest = tensors.map(_less_products, tensors.at(a, (..., i, j)), *factor[i][:j], *factor[j][:j])
+            if i == j:
+                factor[j][j] = tensors.map(
+                    lambda x: x.graph.alias((x > 0).select(x, np.nan), (x, x.graph.const(1))).apply("sqrt"),
+                    rest,
+                )
+            else:
+                factor[i][j] = tensors.map(lambda x, pivot: x * (1 / pivot), rest, factor[j][j])
+    return tensors.stack([tensors.stack(row, -1) for row in factor], -2)
+
+
+def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
+    """The solution of a triangular system, for a matrix `b`."""
+    shape = shape_of(a)
+    if shape[-1] != shape_of(b)[-2]:
+        raise ValueError(f"Cannot solve a system of shape {shape} for one of shape {shape_of(b)}.")
+    if not isinstance(a, Tensor) and prod(shape[:-2]) == 1 and tensors.record.holds(_is_regular, a):
+        invert = partial(solve_triangular, b=np.eye(shape[-1]), lower=lower, unit_diagonal=unit_diagonal)
+        inverse = tensors.record.compute(lambda a: invert(a.reshape(shape[-2:])).reshape(shape), a)
+        return dot(tensors, inverse, b)
+    solved: dict[int, Array] = {}
+    for i in range(_order(a))[:: 1 if lower else -1]:
+        row = [tensors.at(a, (..., i, slice(k, k + 1))) for k in solved]
+        rest = tensors.map(_less_products, tensors.at(b, (..., i, slice(None))), *row, *solved.values())
+        pivot = np.ones(()) if unit_diagonal else tensors.at(a, (..., i, slice(i, i + 1)))
+        solved[i] = tensors.map(lambda x, pivot: x * (1 / pivot), rest, pivot)
+    return tensors.stack([solved[i] for i in sorted(solved)], -2)
+
+
+def _is_regular(a: np.ndarray) -> bool:
+    return bool(a.size and np.isfinite(a).all() and np.diagonal(a, 0, -2, -1).all())

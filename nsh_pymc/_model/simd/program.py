@@ -1,0 +1,88 @@
+"""A graph as vectorised code that follows its data."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from nsh_pymc._model.simd.emit import emit
+from nsh_pymc._model.simd.gradient import gradient
+from nsh_pymc._model.simd.known import Record, Unsupported
+from nsh_pymc._model.simd.machine import Compiled, compile_text, processor
+from nsh_pymc._model.simd.memory import Table
+from nsh_pymc._model.simd.tensors import Array, Tensor, shape_of
+from nsh_pymc._model.simd.trace import Tracer
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function
+
+
+class _Bound(NamedTuple):
+    """Code, and its table for one set of `data`."""
+
+    compiled: Compiled
+    record: Record
+    table: Table
+    shapes: list[tuple[int, ...]]
+    data: list[np.ndarray]
+    filled: tuple[np.ndarray, list[np.ndarray]]
+
+
+class Vectorised:
+    """The function from `x` to `outputs`: a scalar, and a vector or else `slopes` of its gradient."""
+
+    def __init__(
+        self, x: Variable, outputs: Sequence[Variable], slopes: int | None, check_bounds: bool
+    ) -> None:
+        self._x, self._outputs, self._slopes, self._check_bounds = x, outputs, slopes, check_bounds
+        self._last: _Bound | None = None
+
+    def bind(
+        self, guard: Guard, data: Mapping[Variable, np.ndarray], varying: Mapping[Variable, np.ndarray]
+    ) -> Function:
+        """`data` are snapshots. Raises `Unsupported` if the graph, on these data, is one for PyTensor."""
+        bound, arrays = self._last, list(data.values())
+        if bound and bound.shapes != [array.shape for array in varying.values()]:
+            bound = None
+        if bound and any(new is not old for new, old in zip(arrays, bound.data, strict=True)):
+            with np.errstate(all="ignore"):
+                values = bound.record.replay(arrays)
+            bound = None if values is None else bound._replace(data=arrays, filled=bound.table.fill(values))
+        if bound is None:
+            with np.errstate(all="ignore"):
+                bound = self._trace(data, varying)
+        self._last = bound
+        table = bound.table.point(bound.filled[0], varying) if varying else bound.filled[0]
+        guard.hold(bound, table, varying)
+        return Function(bound.compiled.address, table.ctypes.data)
+
+    @property
+    def work(self) -> int:
+        """How many numbers from the data the code read when it was last bound."""
+        return self._last.table.numbers if self._last else 0
+
+    def _trace(self, data: Mapping[Variable, np.ndarray], varying: Mapping[Any, np.ndarray]) -> _Bound:
+        tracer = Tracer(self._check_bounds, for_gradient=bool(self._slopes))
+        graph, width = tracer.graph, self._x.type.shape[0]
+        x = graph.make("x", (), width)
+        inputs: dict[Variable, Array] = {self._x: Tensor((width,), x) if width else np.zeros(0)}
+        inputs |= {variable: tracer.record.input(value) for variable, value in data.items()}
+        for variable, value in varying.items():
+            if value.dtype != np.float64:
+                raise Unsupported("varying data that are not doubles")
+            node = graph.make("varying", (), value.size, variable)
+            inputs[variable] = Tensor(value.shape, node) if value.size else value
+        results = tracer.run(self._outputs, inputs)
+        scalar = tracer.flat(results[0])
+        size = prod(shape_of(results[1])) if self._slopes is None else self._slopes
+        parts = []
+        if size:
+            vector = graph.slice(gradient(scalar, x), 0, size) if self._slopes else tracer.flat(results[1])
+            parts = list(vector.args) if vector.op == "concat" else [graph.spread(vector, size)]
+        text, table = emit(scalar, parts, processor(), flexible=bool(data))
+        shapes = [array.shape for array in varying.values()]
+        filled = table.fill(tracer.record.close())
+        return _Bound(
+            compile_text(text, processor()), tracer.record, table, shapes, list(data.values()), filled
+        )

@@ -1,0 +1,123 @@
+"""PyTensor's scalar operations, in terms of nodes."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add, mul
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+
+from nsh_pymc._model.simd.known import Unsupported
+from nsh_pymc._model.simd.nodes import Node
+
+
+def maximum(a: Node, b: Node) -> Node:
+    return (a >= b).apply("or", a.apply("ne", a)).select(a, b)
+
+
+def minimum(a: Node, b: Node) -> Node:
+    return (a <= b).apply("or", a.apply("ne", a)).select(a, b)
+
+
+def truth(x: Node) -> Node:
+    return x.apply("ne", 0)
+
+
+def _decay(x: Node) -> Node:
+    """The one exponential that sigmoid and softplus share, at both x and -x."""
+    return (-x.apply("abs")).apply("exp")
+
+
+def sigmoid(x: Node) -> Node:
+    decay = _decay(x)
+    larger = 1 / (1 + decay)
+    smaller = decay * larger
+    result = x.graph.alias((x < 0).select(smaller, larger), (x, smaller * larger))
+    result.limits = 0, 1
+    return result
+
+
+def _softplus(x: Node) -> Node:
+    return x.graph.alias((x > 0).select(x, 0) + _decay(x).apply("log1p_unit"), (x, sigmoid(x)))
+
+
+def logaddexp(a: Node, b: Node) -> Node:
+    gap = a.apply("eq", b).select(0, a - b)  # Equal infinities have no difference.
+    value = (gap > 0).select(a, b) + _decay(gap).apply("log1p_unit")
+    return a.graph.alias(value, (a, sigmoid(gap)), (b, sigmoid(-gap)))
+
+
+def _log1mexp(x: Node) -> Node:
+    """As in Mächler (2012), "Accurately computing log(1 - exp(-|a|))"."""
+    value = (x < -np.log(2)).select((-x.apply("exp")).apply("log1p"), (-x.apply("expm1")).apply("log"))
+    return x.graph.alias(value, (x, -1 / (-x).apply("expm1").apply("abs")))
+
+
+def _mod(a: Node, b: Node) -> Node:
+    rest = a.apply("fmod", b)
+    return rest.apply("ne", 0).apply("and", (rest < 0).apply("ne", b < 0)).select(rest + b, rest)
+
+
+def _sign(x: Node) -> Node:
+    return x.graph.alias((x > 0).select(1, (x < 0).select(-1, x)))
+
+
+def _named(op: str) -> Callable[..., Node]:
+    return lambda first, *others: first.apply(op, *others)
+
+
+_RENAMED = {"Sub": "sub", "TrueDiv": "div", "GammaLn": "lgamma", "Psi": "digamma", "RoundHalfToEven": "rint"}
+_SAME = (
+    "Neg Abs Pow Sqrt Exp Log Log1p Expm1 Tanh Floor Ceil Trunc Erf Erfc Erfcx LT LE EQ "
+    "Sin Cos Tan Sinh Cosh ArcSin ArcCos ArcTan ArcTan2 ArcSinh ArcCosh ArcTanh"
+)
+_FUNCTIONS: dict[Any, Callable[..., Node]] = {
+    **{getattr(ps, name): _named(name.lower().replace("arc", "a")) for name in _SAME.split()},
+    **{getattr(ps, name): _named(op) for name, op in _RENAMED.items()},
+    ps.Add: lambda *terms: reduce(add, sorted(terms, key=lambda a: (a.size > 1, not a.is_known))),
+    ps.Mul: lambda *terms: reduce(mul, sorted(terms, key=lambda a: (not a.is_known, a.size > 1))),
+    ps.GT: lambda a, b: a > b,
+    ps.GE: lambda a, b: a >= b,
+    ps.IsNan: lambda x: x.apply("ne", x),
+    ps.IsInf: lambda x: x.apply("abs").apply("eq", np.inf),
+    ps.NEQ: _named("ne"),
+    ps.Switch: _named("select"),
+    ps.Identity: lambda x: x,
+    ps.Second: lambda _, x: x,
+    ps.Sqr: lambda x: x * x,
+    ps.Reciprocal: lambda x: 1 / x,
+    ps.Log2: lambda x: x.apply("log") / np.log(2),
+    ps.Log10: lambda x: x.apply("log") / np.log(10),
+    ps.Exp2: lambda x: x.graph.apply("pow", 2, x),
+    ps.Maximum: lambda *terms: reduce(maximum, terms),
+    ps.Minimum: lambda *terms: reduce(minimum, terms),
+    ps.Clip: lambda x, low, high: (x < low).select(low, (x > high).select(high, x)),
+    ps.Sign: _sign,
+    ps.Mod: _mod,
+    ps.IntDiv: lambda a, b: ((a - _mod(a, b)) / b).apply("rint"),
+    ps.Sigmoid: sigmoid,
+    ps.Softplus: _softplus,
+    ps.Log1mexp: _log1mexp,
+}
+_LOGICAL: dict[Any, Callable[..., Node]] = {
+    ps.AND: lambda *terms: reduce(_named("and"), terms),
+    ps.OR: lambda *terms: reduce(_named("or"), terms),
+    ps.XOR: _named("ne"),
+    ps.Invert: _named("not"),
+    ps.Add: lambda *terms: reduce(_named("or"), terms),
+    ps.Mul: lambda *terms: reduce(_named("and"), terms),
+    ps.Cast: truth,
+}
+
+
+def function_of(op: Any, first_dtype: str, dtype: str) -> Callable[..., Node]:
+    """The function that a scalar op computes. All arithmetic is in double precision."""
+    if dtype == "bool" and type(op) in _LOGICAL:
+        return _LOGICAL[type(op)]
+    if "complex" not in dtype:
+        if type(op) is ps.Cast:
+            return _FUNCTIONS[ps.Trunc if "float" in first_dtype and "int" in dtype else ps.Identity]
+        if type(op) in _FUNCTIONS:
+            return _FUNCTIONS[type(op)]
+    raise Unsupported(str(op))

@@ -1,0 +1,284 @@
+"""PyTensor's operations, in terms of `Tensors`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import DeepCopyOp, ViewOp
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.graph.utils import MethodNotDefined
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor import basic, extra_ops, math, subtensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.type import TensorType
+
+from nsh_pymc._model.evaluate import perform
+from nsh_pymc._model.simd import linalg
+from nsh_pymc._model.simd.known import Unsupported
+from nsh_pymc._model.simd.nodes import Node
+from nsh_pymc._model.simd.scalars import function_of, logaddexp, maximum
+from nsh_pymc._model.simd.scan import unroll
+from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
+
+
+class Tracer(Tensors):
+    """Runs graphs. If it is `for_gradient`, it refuses ops whose gradient is not that of their value."""
+
+    def __init__(self, check_bounds: bool, for_gradient: bool) -> None:
+        super().__init__()
+        self.check_bounds, self.for_gradient = check_bounds, for_gradient
+
+    def run(self, outputs: Sequence[Variable], inputs: Mapping[Variable, Array]) -> list[Array]:
+        values = dict(inputs)
+
+        def read(variable: Variable) -> Any:
+            return variable.data if isinstance(variable, Constant) else values[variable]
+
+        for node in toposort(outputs):
+            values.update(zip(node.outputs, self.apply(node, *map(read, node.inputs)), strict=True))
+        return [read(output) for output in outputs]
+
+    def apply(self, node: Apply, *inputs: Any) -> list[Array]:
+        results = self._apply(node, *inputs)
+        return results if isinstance(results, list) else [results]
+
+    def _apply(self, node: Apply, *inputs: Any) -> Array | list[Array]:
+        op: Any = node.op
+        if isinstance(op, CheckAndRaise):
+            return _check(self, op, *inputs)
+        if isinstance(op, OpFromGraph):
+            return _inline(self, op, *inputs)
+        if type(op) in (Shape, Shape_i):
+            lengths = np.array(shape_of(inputs[0]), np.int64)
+            return lengths if type(op) is Shape else np.asarray(lengths[op.i])
+        if type(op) is basic.AllocEmpty:
+            return np.zeros([self.record.fix(length) for length in inputs], op.dtype)
+        if not any(isinstance(value, Tensor) for value in inputs):
+            return self._on_data(node, inputs)
+        if isinstance(op, Blockwise):
+            return _BATCHED.get(type(op.core_op), _each)(self, node, op.core_op, *inputs)
+        if type(op) not in _RULES:
+            raise Unsupported(str(op))
+        return _RULES[type(op)](self, node, op, *inputs)
+
+    def _on_data(self, node: Any, inputs: Sequence[Any]) -> list[Array]:
+        def output(number: int, *values: Any) -> Any:
+            # A number that was traced as a node has lost its type.
+            typed = [
+                np.asarray(x, v.dtype) if isinstance(v.type, TensorType) else x
+                for v, x in zip(node.inputs, values, strict=True)
+            ]
+            return perform(node, *typed)[number]
+
+        try:
+            return [self.record.compute(partial(output, i), *inputs) for i in range(len(node.outputs))]
+        except (NotImplementedError, MethodNotDefined):
+            raise Unsupported(f"{node.op}, which has no Python form") from None
+
+
+def _check(tracer: Tracer, op: Any, value: Array, *conditions: Array) -> Array:
+    is_bound = isinstance(op, CheckParameterValue)
+    if is_bound and not tracer.check_bounds:
+        return value
+    if is_bound and op.can_be_replaced_by_ninf:
+        return tracer.map(lambda x, *tests: reduce(_both, tests).select(x, -np.inf), value, *conditions)
+    for test in map(tracer.flat, conditions):
+        if not (test.is_known and tracer.record.holds(np.all, test.extra)):
+            raise Unsupported(f"{op}, which may raise")
+    return value
+
+
+def _both(a: Node, b: Node) -> Node:
+    return a.apply("and", b)
+
+
+def _inline(tracer: Tracer, op: Any, *inputs: Array) -> Array | list[Array]:
+    name = f"{type(op).__module__}.{type(op).__name__}"  # Older versions of PyTensor lack these two classes.
+    if name == "pytensor.tensor.special.LogAddExp" and len(inputs) == 2:
+        return tracer.map(logaddexp, *inputs)
+    if name == "pytensor.tensor.special.LogSumExp" and shape_of(rows := tracer.rows(inputs[0], op.axis))[-1]:
+        return _logsumexp(tracer, rows)
+    has_own_gradient = op.pullback_overrides is not None or not name.startswith("pytensor.")
+    if tracer.for_gradient and has_own_gradient:
+        raise Unsupported(f"the gradient of {op}")
+    return tracer.run(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
+
+
+def _logsumexp(tracer: Tracer, rows: Array) -> Array:
+    if shape_of(rows)[-1] <= 2:
+        return tracer.fold(logaddexp, rows)
+    largest = tracer.fold(maximum, rows)
+    shift = tracer.map(lambda x: x.graph.alias((x.apply("abs") < np.inf).select(x, 0)), largest)
+    terms = tracer.map(
+        lambda x, shift: (x - shift).apply("exp"), rows, tracer.reshape(shift, (*shape_of(shift), 1))
+    )
+    return tracer.map(lambda total, shift: total.apply("log") + shift, tracer.sum(terms), shift)
+
+
+def _elemwise(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
+    shapes = [shape_of(value) for value in inputs]
+    for axis in range(node.outputs[0].ndim):
+        if (
+            len({own[axis] for own, v in zip(shapes, node.inputs, strict=True) if v.type.shape[axis] != 1})
+            > 1
+        ):
+            raise ValueError(
+                f"The model combines arrays of shapes {shapes}: do its data have matching lengths?"
+            )
+    return tracer.map(function_of(op.scalar_op, node.inputs[0].dtype, node.outputs[0].dtype), *inputs)
+
+
+def _reduce(tracer: Tracer, node: Any, op: Any, array: Array) -> Array:
+    rows = tracer.rows(array, range(len(shape_of(array))) if op.axis is None else op.axis)
+    if isinstance(op, math.Sum):
+        return tracer.sum(rows)
+    if isinstance(op, math.All | math.Any):
+        is_all = isinstance(op, math.All)
+        if shape_of(rows)[-1] <= 3:
+            tests = rows if node.inputs[0].dtype == "bool" else tracer.map(lambda x: x.apply("ne", 0), rows)
+            return tracer.fold(lambda a, b: a.apply("and" if is_all else "or", b), tests)
+        count = tracer.sum(tracer.map(lambda x: x.apply("not") if is_all else x.apply("ne", 0), rows))
+        return tracer.map(lambda count: count.apply("eq" if is_all else "ne", 0), count)
+    return tracer.fold(function_of(op.scalar_op, node.inputs[0].dtype, node.outputs[0].dtype), rows)
+
+
+def _indices(op: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
+    if any(isinstance(index, Tensor) for index in inputs):
+        raise Unsupported("an index that depends on parameters")
+    return lambda *values: subtensor.unflatten_index_variables(values, op.idx_list)
+
+
+def _subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, *indices: Any) -> Array:
+    key = _indices(op, indices)
+    return tracer.rearrange(lambda array, *values: array[key(*values)], [array], *indices)
+
+
+def _inc_subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, new: Array, *indices: Any) -> Array:
+    key, whole = _indices(op, indices), shape_of(array)
+
+    def put(array: np.ndarray, new: np.ndarray, *values: Any) -> np.ndarray:
+        result = np.array(array)
+        result[key(*values)] = new
+        return result
+
+    if op.set_instead_of_inc:
+        return tracer.rearrange(put, [array, new], *indices)
+    if type(op) is subtensor.IncSubtensor or op.ignore_duplicates:
+        added = tracer.map(Node.__add__, _subtensor(tracer, node, op, array, *indices), new)
+        return tracer.rearrange(put, [array, added], *indices)
+    positions = _subtensor(tracer, node, op, np.arange(prod(whole)).reshape(whole), *indices)
+    if not prod(shape_of(positions)):
+        return array
+    terms = tracer.flat(tracer.broadcast(new, shape_of(positions)))
+    sums = tracer.graph.scatter(terms, tracer.graph.index(positions), prod(whole))  # type: ignore[arg-type]
+    return tracer.map(Node.__add__, array, Tensor(whole, sums))
+
+
+def _fixed(tracer: Tracer, values: Sequence[Any]) -> list[Any]:
+    if any(isinstance(value, Tensor) for value in values):
+        raise Unsupported("a shape that depends on parameters")
+    return [tracer.record.fix(value) for value in values]
+
+
+def _move(tracer: Tracer, node: Apply, op: Any, array: Array, *others: Any) -> list[Array]:
+    """For ops that rearrange their first input whatever its type, and so can rearrange addresses."""
+    others = tuple(_fixed(tracer, others))
+    return [
+        tracer.rearrange(lambda array, i=i: perform(node, np.asarray(array), *others)[i], [array])
+        for i in range(len(node.outputs))
+    ]
+
+
+def _reshape(tracer: Tracer, node: Apply, op: Any, array: Array, *others: Any) -> Array | list[Array]:
+    if isinstance(op, DimShuffle) and list(op.shuffle) != sorted(op.shuffle):
+        return _move(tracer, node, op, array)
+    [blank] = perform(node, np.broadcast_to(False, shape_of(array)), *_fixed(tracer, others))
+    return tracer.reshape(array, blank.shape)
+
+
+def _view(tracer: Tracer, node: Apply, op: Any, array: Array) -> Array:
+    return array
+
+
+def _cumulative(tracer: Tracer, node: Apply, op: Any, array: Array) -> Array:
+    lengths = shape_of(array)
+    if op.mode == "add" and prod(lengths) == lengths[op.axis] > SHORT:
+        size = prod(lengths)
+        return Tensor(
+            lengths, tracer.graph.make("cumsum", [tracer.graph.spread(tracer.flat(array), size)], size, False)
+        )
+    parts = [tracer.at(array, (slice(None),) * op.axis + (i,)) for i in range(lengths[op.axis])]
+    combine = partial(tracer.map, Node.__add__ if op.mode == "add" else Node.__mul__)
+    return tracer.stack(list(accumulate(parts, combine)), op.axis)
+
+
+def _cholesky(tracer: Tracer, node: Apply, op: Any, a: Array) -> Array:
+    if op.lower:
+        return linalg.cholesky(tracer, a)
+    return linalg.transpose(tracer, linalg.cholesky(tracer, linalg.transpose(tracer, a)))
+
+
+def _solve(tracer: Tracer, node: Apply, op: Any, a: Array, b: Array) -> Array:
+    matrix = tracer.reshape(b, (*shape_of(b), 1)) if op.b_ndim == 1 else b
+    solution = linalg.solve(tracer, a, matrix, op.lower, op.unit_diagonal)
+    return tracer.reshape(solution, shape_of(solution)[:-1]) if op.b_ndim == 1 else solution
+
+
+def _each(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> list[Array]:
+    """A small batch, one member at a time."""
+    ndim = node.op.batch_ndim(node)
+    batch = np.broadcast_shapes(*(shape_of(x)[:ndim] for x in inputs))
+    if not 0 < prod(batch) <= SHORT:
+        raise Unsupported(f"a large batch of {op}")
+    core = node.op._create_dummy_core_node(node.inputs)
+    whole = [tracer.broadcast(x, batch + shape_of(x)[ndim:]) for x in inputs]
+    members = [tracer.apply(core, *(tracer.at(x, key) for x in whole)) for key in np.ndindex(batch)]
+    return [
+        tracer.reshape(tracer.stack(parts), batch + shape_of(parts[0]))
+        for parts in zip(*members, strict=True)
+    ]
+
+
+def _scalar(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
+    return tracer.map(function_of(op, node.inputs[0].dtype, node.outputs[0].dtype), *inputs)
+
+
+type _Rule = Callable[..., Array | list[Array]]
+
+_BATCHED: dict[Any, _Rule] = {
+    math.Dot: lambda tracer, node, op, a, b: linalg.dot(tracer, a, b),
+    Cholesky: _cholesky,
+    SolveTriangular: _solve,
+}
+_RULES: dict[Any, _Rule] = {
+    **_BATCHED,
+    **dict.fromkeys([math.Sum, math.Prod, math.Max, math.Min, math.All, math.Any], _reduce),
+    **dict.fromkeys([subtensor.Subtensor, subtensor.AdvancedSubtensor], _subtensor),
+    **dict.fromkeys([subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor], _inc_subtensor),
+    **dict.fromkeys([DimShuffle, Reshape, SpecifyShape], _reshape),
+    **dict.fromkeys([basic.ExtractDiag, basic.Split, extra_ops.Repeat], _move),
+    **dict.fromkeys([basic.ScalarFromTensor, basic.TensorFromScalar, ViewOp, DeepCopyOp], _view),
+    **dict.fromkeys([ps.Cast, ps.AND, ps.OR], _scalar),
+    Elemwise: _elemwise,
+    extra_ops.CumOp: _cumulative,
+    basic.Alloc: lambda tracer, node, op, x, *lengths: tracer.broadcast(
+        x, tuple(map(int, _fixed(tracer, lengths)))
+    ),
+    basic.MakeVector: lambda tracer, node, op, *items: tracer.stack(items),
+    basic.Join: lambda tracer, node, op, *parts: tracer.rearrange(
+        lambda *a: np.concatenate(a, op.axis), parts
+    ),
+    Scan: lambda tracer, node, op, *inputs: unroll(tracer, tracer.run, op, inputs),
+}

@@ -21,12 +21,19 @@ def draw_momentum(chain: Chain, rng: np.random.Generator) -> float:
 
 
 @kernel
-def leapfrog(target: Target, chain: Chain, kick: float, drift: float) -> float:
-    """Advance the proposal and the momentum by a kick, a drift and a kick. Return the energy there.
+def coefficients(step_size: float, compensation: float) -> tuple[float, float]:
+    """The kick and the drift of a step of size ε.
 
-    The ordinary step of size ε has kick ε/2 and drift ε. With kick tan(θ/2) and drift sin θ, the step rotates
-    a standard Gaussian by θ exactly, so that only the target's departure from it changes the energy.
+    Without compensation they are ε/2 and ε. At 1 they are tan(θ/2) and sin θ, for θ = 2 arcsin(ε/2). That
+    step rotates a standard Gaussian by θ exactly, so only the target's departure from it changes the energy.
     """
+    drift = step_size * np.sqrt(1 - compensation * step_size**2 / 4)
+    return step_size**2 / 2 / drift, drift
+
+
+@kernel
+def leapfrog(target: Target, chain: Chain, kick: float, drift: float) -> float:
+    """Advance the proposal and the momentum by a kick, a drift and a kick. Return the energy there."""
     point, momentum = chain.proposal, chain.momentum
     for i in range(momentum.size):
         momentum[i] += kick * point.gradient[i]

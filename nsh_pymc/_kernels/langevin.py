@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._kernels.integrator import MAX_ENERGY_ERROR, draw_momentum, leapfrog
+from nsh_pymc._kernels.integrator import MAX_ENERGY_ERROR, coefficients, draw_momentum, leapfrog
 from nsh_pymc._kernels.state import Chain, Outcome, copy_point, metropolis
 from nsh_pymc._native.target import Target
 
@@ -29,14 +29,21 @@ class Langevin(NamedTuple):
     jitter: float = 0.0
     exact: bool = True
 
+    @property
+    def uses_gradient(self) -> bool:
+        return True
+
+    @property
+    def scratch_rows(self) -> int:
+        return 0
+
     def transition(self, target: Target, chain: Chain, rng: np.random.Generator) -> Outcome:
         """A diverging trajectory is refused, even when unadjusted."""
         size = self.step_size
         if self.jitter > 0:
             u = rng.random()
             size *= SHORTEST_JITTER ** (u / self.jitter) if u < self.jitter else 1 - 2 * self.jitter * (1 - u)
-        drift = size * np.sqrt(1 - self.compensation * size**2 / 4)
-        kick = size**2 / 2 / drift
+        kick, drift = coefficients(size, self.compensation)
         energy, error = draw_momentum(chain, rng), 0.0
         copy_point(chain.current, chain.proposal)
         for _ in range(self.leapfrog_steps):

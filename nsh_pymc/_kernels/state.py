@@ -1,6 +1,6 @@
 """What a transition reads and writes. A kernel sees only a density in white coordinates."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -50,9 +50,24 @@ class Kernel(Protocol):
     def exact(self) -> bool:
         """Whether the target is its stationary law."""
 
+    @property
+    def uses_gradient(self) -> bool: ...
+
+    @property
+    def scratch_rows(self) -> int:
+        """How many rows of `Chain.scratch` it needs."""
+
     @compiled
     def transition(self, target: Target, chain: Chain, rng: np.random.Generator) -> Outcome:
         """Move `chain.current`, whose cached values must be fresh, and leave them so."""
+
+
+@interface
+class Resizable(Kernel, Protocol):
+    """A kernel whose step a warm-up can adapt as it runs."""
+
+    @compiled
+    def resized(self, step_size: float) -> Self: ...
 
 
 def new_chain(z: np.ndarray, d: int, halt: np.ndarray, scratch_rows: int = 0) -> Chain:

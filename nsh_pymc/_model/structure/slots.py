@@ -1,0 +1,47 @@
+"""The numbers that describe a level's prior, gathered in one vector."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+
+from nsh_pymc._model.density import Density
+from nsh_pymc._model.evaluate import Program
+
+
+class Reader:
+    """Evaluates parts of a model's graph once, without compiling, at two points on either side of 0."""
+
+    def __init__(self, density: Density) -> None:
+        self.model, self.shapes = density.model, density.shapes
+        x = np.random.default_rng(0).uniform(0.1, 0.5, density.width)
+        points = (density.unflatten(sign * x, density.variables) for sign in (1, -1))
+        self._points = [dict(zip(density.variables, point.values(), strict=True)) for point in points]
+        self._free = set(self.model.free_RVs)
+
+    def parents(self, *graphs: Any) -> set[Any]:
+        """The free variables that the graphs read directly."""
+        return self._free.intersection(ancestors(graphs, blockers=self.model.basic_RVs))
+
+    def values(self, graph: Any) -> np.ndarray:
+        """(point, ...)"""
+        program = Program(self.model.replace_rvs_by_values([graph]))
+        with np.errstate(all="ignore"):
+            return np.array([program(point)[0] for point in self._points])
+
+
+class Slots:
+    """Graphs that lie end to end, from slot `first` on. None is broadcast, so a shared sd is one slot."""
+
+    def __init__(self, reader: Reader, first: int) -> None:
+        self._reader, self.end = reader, first
+        self.graphs: list[Any] = []
+
+    def add(self, graph: Any) -> np.ndarray:
+        """The number of each element's slot, in the graph's shape."""
+        self.graphs.append(graph := pt.as_tensor(graph).astype("float64"))
+        shape = graph.type.shape if None not in graph.type.shape else self._reader.values(graph).shape[1:]
+        numbers = self.end + np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        self.end += numbers.size
+        return numbers

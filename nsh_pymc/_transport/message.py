@@ -1,0 +1,150 @@
+"""Fitting the Gaussian message that the rest of a model sends to one level of effects."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nsh_pymc._transport.banded import Banded
+from nsh_pymc._transport.conditional import Conditional, Message, new_work
+from nsh_pymc._transport.effects import ONE, ZERO, Group, Level, Prior
+from nsh_pymc._transport.posterior import Proposal, View
+from nsh_pymc._transport.transport import Draws, Transport, apply
+
+_MOST_OTHERS = 16  # Each costs two passes over the effects in every evaluation.
+_CURVATURE_DRAWS = 64  # They give a mean curvature to about a tenth, which is all that matters.
+_NUDGE = 1e-2  # The span of finite differences, in sds of the draws,
+_LEAST_NUDGE = 1e-5  # or this much where they are all one point.
+_DROWNED = 1e-6  # A message this much weaker than its prior is rounding error, in single precision too.
+_BENEFIT = 0.5  # In nats. A short pilot understates the neck that this layer removes, so a tie goes to it.
+
+
+def _layer(number: int, prior: Prior, message: Message) -> Conditional:
+    kind = Banded if prior.whitening.shape[1] > 1 else Conditional
+    return kind(number, prior, message, new_work(prior, message))
+
+
+def _silent(level: Level) -> Message:
+    """No message, with which the layer is the non-centred form."""
+    rows, groups = len(level.prior.offset), len(level.groups)
+    return Message(
+        precision=np.zeros(level.prior.whitening.shape),
+        natural=np.zeros(rows),
+        others=np.zeros(0, int),
+        centre=np.zeros(0),
+        slopes=np.zeros((0, rows)),
+        bounds=np.array([0, *(group.rows.stop for group in level.groups)]),
+        growth=np.zeros((groups, 0)),
+    )
+
+
+def _centred(number: int, level: Level) -> Conditional:
+    """The layer whose white coordinates are the effects themselves."""
+    unit = np.full_like(level.prior.whitening, ZERO)
+    unit[:, 0] = ONE
+    prior = level.prior._replace(whitening=unit, offset=np.full_like(level.prior.offset, ZERO))
+    return _layer(number, prior, _silent(level))
+
+
+def _message_gradient(level: Level, draws: Draws, slots: np.ndarray) -> np.ndarray:
+    """The gradient in the effects (draw, row), less their prior's."""
+    prior = level.prior
+    effects, gradient = draws.x[:, prior.coordinates], draws.gradient[:, prior.coordinates]
+    bands, rows = [slots[:, column] for column in prior.whitening.T], len(prior.offset)
+    noise = -slots[:, prior.offset]
+    for lag, band in enumerate(bands):
+        noise[:, lag:] += band[:, lag:] * effects[:, : rows - lag]
+    score = np.hstack([group.score(noise[:, group.rows], slots[:, group.shape]) for group in level.groups])
+    for lag, band in enumerate(bands):
+        gradient[:, : rows - lag] -= (band * score)[:, lag:]
+    return gradient
+
+
+def _curvature(
+    view: View, centred: Transport, level: Level, group: Group, draws: Draws, slots: np.ndarray
+) -> np.ndarray:
+    """Minus the message's Hessian (draw, block, row, column), or NaN where it cannot be measured.
+
+    One gradient serves a column of every block. Random signs average away what the blocks do to each other
+    (Hutchinson 1990).
+    """
+    places, count, size = level.prior.coordinates[group.rows], len(draws.x), group.block
+    spread = draws.x[:, places].std(0)
+    nudges = np.where(np.ptp(draws.x[:, places], axis=0) > 0, _NUDGE * spread, _LEAST_NUDGE)
+    before, columns = _message_gradient(level, draws, slots)[:, group.rows], []
+    for column in range(size):
+        steps = nudges[column::size] * view.posterior.rng.choice([-1.0, 1.0], (count, len(places) // size))
+        nudged = draws.x.copy()
+        nudged[:, places[column::size]] += steps
+        after = _message_gradient(level, view.posterior.evaluate(centred, nudged), slots)[:, group.rows]
+        columns.append((before - after).reshape(count, -1, size) / steps[..., None])
+    curvature = np.stack(columns, axis=-1)
+    floor = _DROWNED * slots[:, level.prior.whitening[group.rows, 0]].reshape(count, -1, size) ** 2
+    heard = (np.abs(np.einsum("...ii->...i", curvature)) > floor).any(-1)
+    return np.where(heard[..., None, None] & np.isfinite(curvature), curvature, np.nan)
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Over the first axis, of what is not NaN; 0 if all are."""
+    return np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
+
+
+def _regress(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Intercepts and slopes (term, column), with the slopes shrunk as by James and Stein (1961)."""
+    centred_u, centred_y, (count, terms) = u - u.mean(0), y - y.mean(0), u.shape
+    if count < 2 * terms + 2:
+        return y.mean(0), np.zeros((terms, y.shape[1]))
+    unit = np.where(np.ptp(u, axis=0) > 0, centred_u.std(0), np.inf)
+    standard = centred_u / unit
+    cross = standard.T @ centred_y
+    slopes = np.linalg.pinv(standard.T @ standard, hermitian=True) @ cross
+    explained = (slopes * cross).sum(0)
+    noise = ((centred_y**2).sum(0) - explained) / (count - terms - 1)
+    slopes *= np.nan_to_num(np.clip(1 - terms * noise / explained, 0, 1)) / unit[:, None]
+    return y.mean(0) - u.mean(0) @ slopes, slopes
+
+
+def fit(view: View, number: int) -> Conditional:
+    """The message's precision is its mean curvature, and its natural mean is regressed on other coordinates.
+
+    Any points will do for draws. At copies of one point, the result is Laplace's approximation there.
+    """
+    posterior, level = view.posterior, view.posterior.levels[number]
+    prior, centred = level.prior, Transport([_centred(number, level)])
+    effects = np.concatenate([below.prior.coordinates for below in posterior.levels[: number + 1]])
+    others = posterior.smallest_first[~np.isin(posterior.smallest_first, effects)][:_MOST_OTHERS]
+    draws, centred = centred.whiten(view.draws), view.transport.then(centred[0])
+    some = slice(None, None, -(-len(draws.x) // _CURVATURE_DRAWS))
+    if not posterior.has_gradient:
+        draws, some = posterior.evaluate(centred, draws.x[some]), slice(None)
+    arguments = np.hstack([draws.x[:, prior.parents], np.zeros((len(draws.x), prior.slots))])
+    slots = apply(prior.function, arguments, arguments.shape[1])[0][:, prior.parents.size :]
+    centre = draws.x[:, others].mean(0)
+    u = draws.x[:, others] - centre
+
+    message = _silent(level)._replace(others=others, centre=centre)
+    gradient = _message_gradient(level, draws, slots)
+    natural = np.where(np.abs(gradient) > _DROWNED * np.abs(slots[:, prior.whitening[:, 0]]), gradient, 0)
+    growth = np.zeros((len(level.groups), len(others)))
+    for g, group in enumerate(level.groups):
+        curvature = _curvature(view, centred, level, group, draws.rows(some), slots[some])
+        diagonals = np.einsum("...ii->...i", curvature).reshape(len(curvature), -1)
+        strength = _mean((diagonals / np.abs(_mean(diagonals))).T)
+        if (strength > 0).all():
+            growth[g] = _regress(u[some], np.log(strength)[:, None])[1][:, 0]
+        gain = np.exp(u @ growth[g])
+        blocks = _mean(curvature / gain[some, None, None, None])
+        values, vectors = np.linalg.eigh(blocks + blocks.mT)
+        blocks = vectors * np.maximum(values[:, None] / 2, 0) @ vectors.mT
+        for row, column in zip(*np.tril_indices(group.block), strict=True):
+            message.precision[group.rows][row :: group.block, row - column] = blocks[:, row, column]
+        values = draws.x[:, prior.coordinates[group.rows]].reshape(len(u), -1, group.block)
+        pulls = np.einsum("bij,nbj->nbi", blocks, values).reshape(len(u), -1)
+        natural[:, group.rows] = natural[:, group.rows] / gain[:, None] + pulls
+    intercepts, slopes = map(np.ascontiguousarray, _regress(u, natural))
+    return _layer(number, prior, message._replace(natural=intercepts, slopes=slopes, growth=growth))
+
+
+def propose(view: View) -> Iterator[Proposal]:
+    """The next level of the hierarchy, whose message comes through those already standardised."""
+    if (number := len(view.transport)) < len(view.posterior.levels):
+        yield Proposal(fit(view, number), parameters=0, benefit=_BENEFIT)

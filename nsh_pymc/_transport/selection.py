@@ -1,0 +1,60 @@
+"""The choice of a transport's nonlinear layers."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nsh_pymc._transport import dependence, message, warp
+from nsh_pymc._transport.posterior import AUTOCORRELATION, Posterior, Proposal, View
+from nsh_pymc._transport.transport import Draws, Transport
+
+
+class Kind(NamedTuple):
+    """`propose` is asked again after each success, up to `most` times.
+
+    A `structural` kind comes from the graph, and is tried even where the draws are few or look Gaussian.
+    """
+
+    propose: Callable[[View], Iterator[Proposal]]
+    most: int
+    structural: bool = False
+
+
+KINDS = [Kind(message.propose, 8, structural=True), Kind(dependence.propose, 3), Kind(warp.propose, 1)]
+"""In order from the model's coordinates to the white ones."""
+
+_LEAST_GAIN = 0.003  # In nats. Less would not repay a layer's arithmetic.
+
+
+def _loss(draws: Draws) -> float:
+    """The KL divergence from the target to the best Gaussian in these coordinates, up to a constant."""
+    x = draws.moving - draws.moving.mean(0)
+    sd = np.sqrt(np.einsum("ni,ni->i", x, x) / len(x))
+    loss = np.log(sd).sum() + draws.logp.mean()
+    if len(x) > 2 * AUTOCORRELATION * x.shape[1]:  # Otherwise chance would swamp the correlations.
+        x /= sd
+        loss += np.linalg.slogdet(x.T @ x / len(x))[1] / 2
+    return float(loss) if np.isfinite(loss + draws.gradient.sum()) else np.inf
+
+
+def select(posterior: Posterior, draws: Draws, structural_only: bool) -> View:
+    """Add layers one by one, each only if it lowers the loss on new draws.
+
+    That is estimated by Akaike's (1974) correction, which is leave-one-out validation at no extra cost.
+    """
+    view, loss = View(posterior, Transport(), draws), None
+    for kind in KINDS:
+        for _ in range(kind.most if kind.structural or not structural_only else 0):
+            best, most_gain = None, _LEAST_GAIN
+            for layer, parameters, benefit in kind.propose(view):
+                loss = _loss(view.draws) if loss is None else loss
+                white = Transport([layer]).whiten(view.draws)
+                new_loss = _loss(white)
+                gain = loss - new_loss - parameters * AUTOCORRELATION / len(draws.x) + benefit
+                if gain > most_gain:
+                    best, most_gain = (View(posterior, view.transport.then(layer), white), new_loss), gain
+            if best is None:
+                break
+            view, loss = best
+    return view

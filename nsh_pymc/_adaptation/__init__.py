@@ -1,1 +1,1 @@
-"""Warm-up, the Gaussian fit, and the choice of parameters by their n-draw cost."""
+"""Warm-up, and the choice of a kernel and its parameters."""

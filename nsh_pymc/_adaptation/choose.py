@@ -1,136 +1,120 @@
-"""From settings and a finished warm-up to frozen parameters."""
+"""From settings and a finished warm-up to a frozen sampler."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsh_pymc._adaptation import closed_form, search
-from nsh_pymc._adaptation import fit as fits
-from nsh_pymc._adaptation.kernels.state import Fit, Move
-from nsh_pymc._adaptation.pilot import Pilot
+from nsh_pymc._adaptation import fitting, walkers
+from nsh_pymc._adaptation.chains import Schedule, schedule
+from nsh_pymc._adaptation.families import FAMILIES
+from nsh_pymc._adaptation.families.family import Choice, Family, fixed_length_limit, gaussian_core_limit
+from nsh_pymc._adaptation.forecast import Pilot
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.warmup import Warmup
+from nsh_pymc._arguments import one_of
+from nsh_pymc._transport.posterior import Posterior
+from nsh_pymc._transport.transport import Transport
+
+_NEAR = 1.1  # A cost within this factor of a family's bound leaves that family too little to gain.
+
+
+class Evidence(NamedTuple):
+    """What warm-up says about the target, as it goes into `sample_stats`."""
+
+    misfit: float = np.nan
+    misfit_limit: float = np.inf
+    modes: int = 0
+    unvisited_mass: float = np.nan
+    runaway: bool = False
 
 
 class Tuning(NamedTuple):
-    """A frozen sampler and its forecasts, averaged over the transformed coordinates; NaN where none was made.
+    """A frozen sampler of the family `method`. Each draw is `repeats` transitions."""
 
-    `variance_ratio` is the chain's variance over the target's. `misfit` is the target's distance from a
-    Gaussian.
-    """
-
-    fit: Fit
-    move: Move
+    method: str
+    choice: Choice
     n: int
-    predicted_cost: float = np.nan
-    predicted_bias: float = np.nan
-    variance_ratio: float = np.nan
-    misfit: float = np.nan
-    modes: int = 0
-    unvisited_mass: float = np.nan
-    conditional: bool = False
+    evidence: Evidence = Evidence()
+    repeats: int = 1
+    cures: int = 0
 
     @property
-    def misfit_limit(self) -> float:
-        """The misfit beyond which this chain has been seen to get the tails wrong with no other sign.
-
-        A `conditional` target shifts with other steps' variables, which adds misfit that does no harm.
-        """
-        root = np.sqrt(len(self.fit.mean))
-        tolerant = self.move.exact and (self.move.langevin or self.conditional)
-        return float(2 + 0.3 * root if tolerant else 0.7 + 0.03 * root)
+    def schedule(self) -> Schedule:
+        return schedule(self.choice.move, walkers.components(self.choice.transport), self.repeats)
 
     def stats(self) -> dict[str, Any]:
         """The constant entries of `sample_stats`."""
-        names = ("step_size", "leapfrog_steps") if self.move.langevin else ("coupling", "noise")
-        own = ("n", "predicted_cost", "predicted_bias", "variance_ratio")
-        evidence = ("misfit", "misfit_limit", "modes", "unvisited_mass")
-        parameters = {name: getattr(self.move, name) for name in ("exact", *names)}
-        return parameters | {name: getattr(self, name) for name in own + evidence}
-
-    def stationary_start(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """`x` itself, unless the chain ignores the density: then a draw from that chain's own law."""
-        move, d = self.move, len(self.fit.mean)
-        if move.exact or move.langevin:
-            return x
-        z = move.noise / np.sqrt(1 - move.coupling**2) * rng.standard_normal(d)
-        return np.append(fits.colour(self.fit, z), x[d:])
+        move, _, cost, bias, variance_ratio, _ = self.choice
+        [family] = (family for family in FAMILIES if family.name == self.method)
+        forecasts = {"predicted_cost": cost, "predicted_bias": bias, "variance_ratio": variance_ratio}
+        own = {
+            "exact": move.exact,
+            "n": self.n,
+            "repeats": self.repeats,
+            "components": self.schedule.components,
+        }
+        return own | family.statistics(move) | forecasts | self.evidence._asdict()
 
 
-def untuned(settings: Settings, n: int, d: int) -> Tuning:
-    """The papers' own chain."""
-    move = Move(
-        settings.needs_langevin, bool(settings.exact), leapfrog_steps=int(settings.leapfrog_steps or 1)
-    )
-    given = {name: getattr(settings, name) for name in ("coupling", "noise", "step_size")}
-    held: dict[str, Any] = {name: float(value) for name, value in given.items() if value is not None}
-    move = move._replace(**held)
-    return Tuning(fits.diagonal(np.zeros(d), np.ones(d)), move, n)
-
-
-def _unadjusted_langevin(pilot: Pilot, settings: Settings, n: int) -> tuple[Move, bool]:
-    """The move, and whether it is the closed-form optimum. Trajectories are longer only on request."""
-    move = untuned(settings, n, 0).move._replace(langevin=True)
-    if settings.step_size is not None:
-        return move, False
-    if settings.precondition is None:
-        move = move._replace(step_size=search.adapted_step(pilot, Move(True, step_size=np.inf), 0.0))
-    else:
-        # On the fit, this is the thesis's chain: drift sets its coupling, and compensation its variance.
-        coupling, noise = closed_form.unadjusted(Settings(order=settings.order), n, np.zeros(1), np.ones(1))
-        step = 2 * np.sin(min(np.arccos(coupling) / move.leapfrog_steps, 2.5) / 2)
-        variance = max(noise**2 / (1 - coupling**2), 1e-6)
-        move = move._replace(
-            step_size=float(step), compensation=float(variance + (1 - variance) * 4 / step**2)
+def eligible(settings: Settings, has_gradient: bool) -> list[Family]:
+    """The families that can serve the settings, or an error that says why none can."""
+    for method in settings.methods:
+        one_of("method", method, ["auto", *(family.name for family in FAMILIES)])
+    given = {key for family in FAMILIES for key in family.keywords if settings.given(key)}
+    named = [family for family in FAMILIES if {"auto", family.name} & set(settings.methods)]
+    if not (families := [family for family in named if given <= set(family.keywords)]):
+        owners = "; ".join(
+            f"method={family.name!r} takes {', '.join(family.keywords)}" for family in FAMILIES
         )
-        if pilot.misfit < search.GAUSSIAN:
-            return move, True
-        move = move._replace(step_size=min(move.step_size, pilot.warmup.step))
+        raise ValueError(f"These settings mix the two samplers, or more: {owners}.")
+    if not (families := [family for family in families if settings.exact or family.papers_chain]):
+        raise ValueError(
+            "The no-U-turn kernel, which target_accept belongs to, is always exact: leave out exact."
+        )
+    if not (families := [family for family in families if has_gradient or not family.needs_gradient]):
+        raise ValueError(
+            "This sampler needs the gradient of the log density, and part of this model has none. "
+            "Use LinearGaussian (method='linear_gaussian'), or give the model's Op a gradient."
+        )
+    return families
 
-    def cost(move: Move) -> float:
-        return float(pilot.forecast(move).cost(n).mean())
 
-    while cost(move) == np.inf and move.step_size > 1e-12:
-        move = move._replace(step_size=move.step_size / 2)
-    return search.descend(move, cost, search.scale_step), False
+def papers_chain(settings: Settings, n: int, has_gradient: bool) -> Tuning:
+    """The chain of fixed settings in the model's own coordinates, with no forecast."""
+    [family] = eligible(settings, has_gradient)
+    assert family.papers_chain
+    return Tuning(family.name, Choice(family.papers_chain(settings), Transport()), n)
+
+
+def _transport(posterior: Posterior, warmup: Warmup, settings: Settings) -> Transport:
+    if settings.precondition is None:
+        return Transport()
+    if settings.precondition == "auto":
+        return warmup.transport
+    return fitting.refit(posterior, warmup.pilot, warmup.transport, warmup.reach, settings.precondition)[0]
 
 
 @np.errstate(all="ignore")
-def choose(warmup: Warmup, settings: Settings, n: int) -> Tuning:
-    fixed = untuned(settings, n, warmup.d)
-    if settings.precondition is None:
-        fit = fixed.fit
-    elif settings.precondition == "auto":
-        fit = warmup.fit
-    else:
-        fit = warmup.refit(warmup.pilot, warmup.fit, settings.precondition)
-    pilot, misfit = Pilot(warmup, fit, settings.order), warmup.misfit(warmup.fit)
-
-    offset, width = np.zeros(1), np.ones(1)
-    if settings.exact:
-        move, closed = fixed.move if settings.is_papers_chain else search.best(pilot, settings, n), False
-    elif search.prefers_langevin(pilot, settings):
-        move, closed = _unadjusted_langevin(pilot, settings, n)
-        rotation = 1 - move.step_size**2 / 4
-        if closed:
-            coupling = np.cos(2 * move.leapfrog_steps * np.arccos(np.sqrt(rotation)))
-            variance = (1 - move.compensation * (1 - rotation)) / rotation
-    else:
-        # This chain never looks at the density again, so its fit must carry the target's moments.
-        if settings.precondition is not None:
-            fit = fit._replace(mean=pilot.mean, scale=fit.scale * pilot.sd / fits.marginal_sd(fit))
-        offset, width = (fit.mean - pilot.mean) / pilot.sd, fits.marginal_sd(fit) / pilot.sd
-        coupling, noise = closed_form.unadjusted(settings, n, offset, width)
-        move, closed = Move(False, False, coupling, noise), True
-        variance = (noise * width) ** 2 / (1 - coupling**2)
-
-    if closed:
-        bias, spread = closed_form.cost_terms(coupling, offset, variance, n, settings.order)
-        cost = bias + spread
-    else:
-        forecast = pilot.forecast(move)
-        cost, bias = forecast.cost(n), forecast.squared_bias.sum(0)
-        variance = 1.0 if move.exact else forecast.variance[0]
-    predicted, biased, ratio = (float(np.mean(v)) for v in (cost, bias, variance))
-    evidence = misfit, warmup.modes, warmup.unvisited, warmup.conditional
-    return Tuning(fit, move, n, predicted, biased, ratio, *evidence)
+def choose(posterior: Posterior, warmup: Warmup, settings: Settings, n: int, safest: bool = False) -> Tuning:
+    """The safe family of least cost at equal work, or else the `safest`."""
+    pilot, d = Pilot(posterior, warmup, _transport(posterior, warmup, settings), settings.order), posterior.d
+    *cheap, robust = eligible(settings, posterior.has_gradient)
+    best: tuple[Family, Choice] | None = None
+    for family in *(f for f in cheap if not safest and pilot.misfit <= f.safe_misfit(d)), robust:
+        if best is None or best[1].at_equal_work > _NEAR * family.least_work:
+            choice = family.tune(pilot, settings, n)
+            if best is None or choice.at_equal_work < best[1].at_equal_work:
+                best = family, choice
+    assert best
+    family, choice = best
+    limit = family.warned_misfit(d) if choice.move.exact else gaussian_core_limit(d)
+    if (
+        warmup.paired and choice.move.exact
+    ):  # A target that shifts with its context has misfit that does no harm.
+        limit = max(limit, fixed_length_limit(d))
+    return Tuning(
+        family.name,
+        choice,
+        n,
+        Evidence(warmup.misfit(), limit, warmup.modes, warmup.unvisited, warmup.runaway),
+    )

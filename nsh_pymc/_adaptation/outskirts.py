@@ -1,35 +1,38 @@
 """A search for mass beyond the reach of the warm-up's chains, which no check of their draws could show."""
 
 import numpy as np
-from scipy.special import chdtri, gammaln, logsumexp
+from scipy.special import chdtri, gammaln
 
-from nsh_pymc._adaptation import fit as fits
-from nsh_pymc._adaptation.climb import survey
-from nsh_pymc._adaptation.kernels.state import Chain, Fit
-from nsh_pymc._adaptation.loops import Draws
-from nsh_pymc._native.target import Target
+from nsh_pymc._transport.posterior import Posterior
+from nsh_pymc._transport.transport import Draws, Transport
 
 _SPAN = 6.0  # The outer radius of the search over the inner.
+_GAUSSIAN_TAIL = 1e-4  # The share of a Gaussian that lies beyond the inner radius, at most.
+_POINTS, _WIDE, _WIDE_POINTS = (
+    192,
+    512,
+    32,
+)  # Beyond that d, random directions find little, and fewer are tried.
 
 
-def unvisited_mass(target: Target, fit: Fit, chain: Chain, pilot: Draws, rng: np.random.Generator) -> float:
-    """The share of the posterior in a shell outside both the pilot and all but 1e-4 of the fit.
+def unvisited_mass(posterior: Posterior, transport: Transport, white: Draws) -> float:
+    """The share of the posterior in a shell outside both the pilot and nearly all of a standard Gaussian.
 
     It is found by importance sampling, with uniform directions and log-uniform radii. So it sees a wide
     component under a Gaussian core, and seldom a thin ridge. The largest weight is left out, since it alone
     often overstates a tail that the chains handle well.
     """
-    d = len(fit.mean)
-    count = 192 if d <= 512 else 32
-    radii2 = (fits.whiten(fit, pilot.x[:, :d]) ** 2).sum(1)
-    radii = np.sqrt(max(radii2.max(), chdtri(d, 1e-4))) * _SPAN ** ((np.arange(count) + 0.5) / count)
-    z = rng.standard_normal((count, d))
-    x, logp = np.tile(pilot.x[-1], (count, 1)), np.empty(count)
-    x[:, :d] = fits.colour(fit, z * (radii / np.linalg.norm(z, axis=1))[:, None])
-    survey(target, fit, chain, x, np.empty((count, 0)), logp)
+    d = posterior.d
+    count, radii2 = _POINTS if d <= _WIDE else _WIDE_POINTS, np.einsum("ni,ni->n", white.moving, white.moving)
+    radii = np.sqrt(max(radii2.max(), chdtri(d, _GAUSSIAN_TAIL))) * _SPAN ** (
+        (np.arange(count) + 0.5) / count
+    )
+    directions, z = posterior.rng.standard_normal((count, d)), np.tile(white.x[-1], (count, 1))
+    z[:, :d] = directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
+    logp = posterior.evaluate(transport, z, with_gradient=False).logp
 
     # Both masses are in units of the unit sphere's area. That within is exact for a Gaussian, else too large.
-    weights = np.sort(np.nan_to_num(logp, nan=-np.inf) + d * np.log(radii))[:-1]
-    beyond = logsumexp(weights) + np.log(np.log(_SPAN) / count)
-    within = np.mean(pilot.logp + radii2 / 2) + (d / 2 - 1) * np.log(2) + gammaln(d / 2)
+    weights = np.sort(np.where(np.isnan(logp), -np.inf, logp) + d * np.log(radii))[:-1]
+    beyond = np.logaddexp.reduce(weights) + np.log(np.log(_SPAN) / count)
+    within = np.mean(white.logp + radii2 / 2) + (d / 2 - 1) * np.log(2) + gammaln(d / 2)
     return float(np.exp(beyond - np.logaddexp(beyond, within)))

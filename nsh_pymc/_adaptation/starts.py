@@ -4,32 +4,26 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nsh_pymc._adaptation.fit import diagonal
-from nsh_pymc._adaptation.kernels.chain import new_record, run
-from nsh_pymc._adaptation.kernels.state import Chain, Move
-from nsh_pymc._native.target import Function, Target
+from nsh_pymc._transport.posterior import Posterior
+from nsh_pymc._transport.transport import Transport
 
-_JITTERS = (1.0,) * 10 + (0.1, 0.01, 1e-4, 0.0)
+_JITTERS = (1.0,) * 10 + (
+    0.1,
+    0.01,
+    1e-4,
+    0.0,
+)  # PyMC's ten tries, and then ever closer to its initial point.
 
 
 def jittered(
-    target: Target,
-    chain: Chain,
-    centres: np.ndarray,
-    movable: np.ndarray,
-    rng: np.random.Generator,
-    explain: Callable[[np.ndarray], str],
+    posterior: Posterior, centres: np.ndarray, movable: np.ndarray, explain: Callable[[np.ndarray], str]
 ) -> np.ndarray:
-    """Jitter the `movable` entries of each row until density and gradient are finite. `chain` counts."""
-    d, starts = chain.velocity.size, centres.copy()
-    fit, move = diagonal(np.zeros(d), np.ones(d)), Move(bool(target.with_gradient.code))
-    nothing = new_record((0,), 0)
-    for start, centre, mask in zip(starts, centres, movable, strict=True):
-        for size in _JITTERS if mask.any() else (0.0,):
-            chain.current.x[:] = start[:] = centre + mask * rng.uniform(-size, size, len(centre))
-            run(target, fit, move, chain, rng, True, Function(), nothing)
-            if np.isfinite(chain.current.logp[0]) and np.isfinite(chain.current.gradient).all():
-                break
-        else:
-            raise ValueError(explain(centre))
-    return starts
+    """Jitter the `movable` entries of each row until density and gradient are finite, and add a label."""
+    starts, pending = np.zeros((len(centres), posterior.width)), np.arange(len(centres))
+    for size in _JITTERS:
+        noise = posterior.rng.uniform(-size, size, centres[pending].shape)
+        starts[pending, :-1] = centres[pending] + movable[pending] * noise
+        logp = posterior.evaluate(Transport(), starts[pending], posterior.has_gradient).logp
+        if not (pending := pending[~np.isfinite(logp)]).size:
+            return starts
+    raise ValueError(explain(centres[pending[0]]))

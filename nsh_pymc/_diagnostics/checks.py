@@ -1,32 +1,82 @@
 """Reasons to distrust a run. Each message has the form "finding: explanation and remedy"."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-Stats = Mapping[str, Any]
+from nsh_pymc._diagnostics.batches import BATCHES, effective_draws
 
-_ADVICE = (
-    "Try a non-centred or rescaled form of the model, or compare with NUTS (pm.sample(target_accept=0.95))."
-)
-_BATCHES = 16  # Per chain.
-_ENOUGH = 400  # Effective draws.
+Stats = Mapping[str, Any]
+NameOf = Callable[[int], str]
+
+_ENOUGH = 400  # Effective draws (Vehtari et al. 2021),
+_LEAST_SHARE = 0.1  # or this share of a shorter run, since shortness alone is no fault.
+_HALVES_SLACK, _TAIL_SLACK = 3.0, 2.0  # These estimates rest on few halves or few draws, so they are noisier.
+_MARGIN = 2.0  # Advised runs are this much longer than seems needed, as a low ESS is an overestimate.
+_MOST_NAMED = 5
+_UNVISITED, _UNVISITED_MISFIT = 0.003, 0.01  # A pilot leaves more of a non-Gaussian tail unvisited.
+_LEAST_FOR_STICKING = 10  # Draws a chain.
+_STUCK = 0.97  # The share of refused moves.
+_USUAL_REFUSALS = 0.2  # Refusals cluster, so stays are judged as if there were at least this share.
+_STAY_FACTOR, _STAY_SHARE = (
+    5.0,
+    0.001,
+)  # An overlong stay exceeds chance by this, and is this share of the run.
+_SILENT_NOISE, _SILENT_VARIANCE = 0.05, 0.01
+_SUSPECT = 0.7  # Variables are named whose shift at the divergences is at least this share of the largest.
 
 
 class SamplingWarning(UserWarning):
     """The draws should not be trusted as they are. The message says why, and what to try."""
 
 
-def warn(messages: list[str]) -> None:
+class Problem(str):
+    """A message, with the `columns` of the draws that it concerns (none: the whole run).
+
+    A safer sampler may cure a problem that is `curable`. `diverged` asks for shorter steps, and `shortfall`
+    is the factor by which the run is too short.
+    """
+
+    columns: tuple[int, ...]
+    curable: bool
+    diverged: bool
+    shortfall: float
+
+    def __new__(
+        cls,
+        message: str,
+        columns: Iterable[int] = (),
+        curable: bool = False,
+        diverged: bool = False,
+        shortfall: float = 1.0,
+    ) -> Self:
+        self = super().__new__(cls, message)
+        self.columns, self.curable, self.diverged, self.shortfall = (
+            tuple(columns),
+            curable,
+            diverged,
+            shortfall,
+        )
+        return self
+
+
+def warn(messages: Iterable[str]) -> None:
     for message in messages:
-        warnings.warn(message, SamplingWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+        warnings.warn(str(message), SamplingWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
 
 
 def _is_exact(stats: Stats) -> bool:
     return bool(np.all(stats.get("exact", True)))
+
+
+def _names(columns: np.ndarray, name_of: NameOf) -> str:
+    names = list(dict.fromkeys(name_of(column) for column in columns))
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (
+        len(names) > _MOST_NAMED
+    )
 
 
 def bias_note(stats: Stats) -> str:
@@ -43,139 +93,137 @@ def bias_note(stats: Stats) -> str:
     )
 
 
-def tuning_problems(stats: Stats) -> list[str]:
+def tuning_problems(stats: Stats) -> list[Problem]:
     """What warm-up alone shows."""
+    if np.any(stats.get("runaway", False)):
+        return [
+            Problem(
+                "The posterior is improper: it has no mode, and the chains run off without bound. Give a "
+                "proper prior to each flat variable that the data do not pin down."
+            )
+        ]
     found = []
-    if (modes := np.max(stats.get("modes", 0))) > 1:
-        found.append(
-            f"Warm-up found {modes} separated modes, or a curved ridge: chains may miss a part or weigh it "
-            "wrongly, as NUTS would. Remove the symmetry, for example with an ordered transform, or use "
-            "pm.sample_smc."
+    modes, components = stats.get("modes", 0), stats.get("components", 1)
+    if np.any(modes > components):
+        remedy = (
+            "Remove the symmetry, for example with an ordered transform, or use pm.sample_smc."
+            if np.max(components) > 1
+            else "Exact chains with the default precondition and reparametrize jump between modes."
         )
-    # A pilot leaves a little of any non-Gaussian tail unvisited, so the limit rises with the misfit.
+        message = (
+            f"Warm-up found at least {np.max(modes)} separated modes: chains may miss some, or weigh them"
+        )
+        found.append(Problem(f"{message} wrongly. {remedy}"))
     unvisited, misfit = stats.get("unvisited_mass", 0), stats.get("misfit", 0)
-    if np.any(unvisited > 0.003 + 0.01 * np.minimum(misfit, 1)):
+    if np.any(unvisited > _UNVISITED + _UNVISITED_MISFIT * np.minimum(misfit, 1)):
         found.append(
-            f"About {np.nanmax(unvisited):.1%} of the posterior lies beyond where warm-up went: chains can "
-            "miss this wide tail whatever the ESS says, and so can NUTS. Use a lighter-tailed prior if the "
-            "data allow, or compare with pm.sample_smc."
+            Problem(
+                f"About {np.nanmax(unvisited):.1%} of the posterior lies beyond where warm-up went: chains "
+                "can miss this wide tail whatever the ESS says. Exact chains with the default precondition "
+                "and reparametrize reach it."
+            )
         )
     if np.any(misfit > stats.get("misfit_limit", np.inf)):
-        safest = _is_exact(stats) and "coupling" not in stats
-        found.append(
+        message = (
             "The posterior is far from its Gaussian fit: this chain can get the tails wrong, whatever the "
-            f"ESS or the predicted bias says. {'' if safest else 'The exact Langevin sampler bears more. '}"
-            + _ADVICE
+            "ESS or the predicted bias says. The default settings take a robust kernel, if the model has a "
+            "gradient."
         )
-    if _is_exact(stats):
-        return found
-    if np.min(stats["n"]) <= 2 and (
-        np.min(stats.get("noise", 1)) < 0.05 or np.min(stats["variance_ratio"]) < 0.01
+        found.append(Problem(message, curable=True))
+    if (
+        not _is_exact(stats)
+        and np.min(stats["n"]) <= 2
+        and (
+            np.min(stats.get("noise", 1)) < _SILENT_NOISE
+            or np.min(stats["variance_ratio"]) < _SILENT_VARIANCE
+        )
     ):
         found.append(
-            "The best unadjusted chain for n = 1 or 2 has no noise: it sits at the mean or flips about it, "
-            "and does not explore. Pass exact=True, a larger n, or a fixed noise."
+            Problem(
+                "The best unadjusted chain for n = 1 or 2 has no noise: it sits at the mean or flips about "
+                "it, and does not explore. Pass exact=True, a larger n, or a fixed noise."
+            )
         )
     return found
 
 
-def _divergences(stats: Stats) -> list[str]:
-    count = int(np.sum(stats.get("diverging", 0)))
-    if not count:
+def _divergences(values: np.ndarray, stats: Stats, name_of: NameOf) -> list[Problem]:
+    diverging = np.asarray(stats.get("diverging", False), bool)
+    if not (count := int(diverging.sum())):
         return []
-    if _is_exact(stats):
+    if not _is_exact(stats):
         return [
-            f"{count} of the transitions diverged or met a NaN density: the chains may miss a narrow or "
-            f"undefined part of the posterior. {_ADVICE}"
+            Problem(
+                f"The unadjusted chain diverged at {count} transitions: it stayed put there, and its draws "
+                "do not describe the posterior. Use a smaller step_size, or exact=True."
+            )
         ]
-    return [
-        f"The unadjusted chain diverged at {count} transitions: it stayed put there, and its draws do not "
-        "describe the posterior. Use a smaller step_size, or exact=True."
-    ]
+    there = values[np.atleast_3d(diverging).any(2)]
+    ranks = np.array([(chain < np.median(there, axis=0)).mean(0) for chain in values]).mean(0)
+    shift = np.where(np.ptp(values, axis=(0, 1)) > 0, np.abs(ranks - 0.5), 0)
+    suspects = np.argsort(-shift)[: (shift >= _SUSPECT * shift.max()).sum()]
+    message = (
+        f"{count} of the transitions diverged or met a NaN density: the chains may miss a narrow or "
+        f"undefined part of the posterior, at unusual values of {_names(suspects, name_of)}. Where the "
+        "density is undefined, constrain the variable or return -inf. Otherwise raise target_accept, or "
+        "tighten the prior."
+    )
+    return [Problem(message, curable=True, diverged=True)]
 
 
 def _longest_stay(x: np.ndarray) -> tuple[int, float]:
     """The most consecutive equal draws in `x` (chain, draw), and the share of draws that repeat."""
     moved = np.ones(x.shape, bool)
     moved[:, 1:] = x[:, 1:] != x[:, :-1]
-    return int(np.diff(np.flatnonzero(moved), append=x.size).max()), 1 - moved[:, 1:].mean()
+    starts = np.flatnonzero(moved)
+    return int(np.diff(starts, append=x.size).max()), (x.size - len(starts)) / (x.size - len(x))
 
 
-def _sticking(distance: np.ndarray) -> list[str]:
+def _sticking(distance: np.ndarray) -> list[Problem]:
     """An overlong stay marks a region that the chain seldom enters, since it seldom leaves."""
-    if distance.shape[1] < 10:
+    if distance.shape[1] < _LEAST_FOR_STICKING:
         return []
     stay, repeats = _longest_stay(distance)
-    if repeats > 0.97:
-        return [
-            f"The chains are stuck, refusing {repeats:.0%} of their moves: the parameters do not suit this "
-            f"posterior. Let them be tuned afresh. {_ADVICE}"
-        ]
-    by_chance = np.log(distance.size) / -np.log(max(repeats, 0.2))
-    if stay > max(5 * by_chance, 0.001 * distance.size):
-        return [
-            f"A chain stuck for {stay} draws: the tails are probably wrong, whatever the ESS says. {_ADVICE}"
-        ]
+    remedy = "Let the method and its parameters be tuned afresh, or raise target_accept."
+    if repeats > _STUCK:
+        message = f"The chains are stuck, refusing {repeats:.0%} of their moves: the parameters do not suit"
+        return [Problem(f"{message} this posterior. {remedy}", curable=True, diverged=True)]
+    by_chance = np.log(distance.size) / -np.log(max(repeats, _USUAL_REFUSALS))
+    if stay > max(_STAY_FACTOR * by_chance, _STAY_SHARE * distance.size):
+        message = f"A chain stuck for {stay} draws: the tails are probably wrong, whatever the ESS says."
+        return [Problem(f"{message} {remedy}", curable=True, diverged=True)]
     return []
 
 
-def _heavy_tails(distance: np.ndarray) -> list[str]:
-    """Tails that are long, or that mix far more slowly than the bulk.
-
-    Exponential tails put the 99th percentile twice as far out as the 90th.
-    """
-    if distance.size < 1000:
-        return []
-    cuts = np.quantile(distance.ravel()[:: 1 + distance.size // 10_000], [0.5, 0.98, 0.9, 0.99])
-    slow = False
-    if distance.shape[1] >= 2 * _BATCHES:
-        bulk, tail = effective_draws(distance > cuts[:2, None, None])[0]
-        slow = tail < min(0.15 * distance.size, 0.4 * bulk)
-    if not (slow or cuts[3] > 2.5 * cuts[2]):
-        return []
-    return [
-        "The posterior has heavy tails or a thin ridge: chains cross them slowly, so its extreme quantiles "
-        f"and sds are less certain than the ESS says. Use a tighter prior if the data allow. {_ADVICE}"
-    ]
-
-
-def effective_draws(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Effective draws of each series in `x` (..., chain, draw), from batch means and half-chain means."""
-    *lead, chains, length = x.shape
-    means = x[..., : length // _BATCHES * _BATCHES].reshape(*lead, chains * _BATCHES, -1).mean(-1)
-    halves, variance = means.reshape(*lead, 2 * chains, -1).mean(-1), x.var((-2, -1))
-    return tuple(variance * m.shape[-1] / m.var(-1, ddof=1) for m in (means, halves))  # type: ignore[return-value]
-
-
-def _mixing(values: np.ndarray, name_of: Callable[[int], str]) -> list[str]:
+def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
     chains, length, width = values.shape
-    if length < 2 * _BATCHES:
+    if length < 2 * BATCHES or not width:
         return []
-    batched, halved = np.empty((2, width))
-    step = max(1, 2**18 // (chains * length))
-    for start in range(0, width, step):
-        z = np.ascontiguousarray(np.moveaxis(values[..., start : start + step], 2, 0))
-        z = z - z.mean((1, 2), keepdims=True)
-        batched[start : start + step], halved[start : start + step] = np.fmin(
-            effective_draws(z), effective_draws(z * z)
-        )
-    enough = min(_ENOUGH, chains * length / 10)
-    score = np.nan_to_num(np.fmin(batched, 3 * halved), nan=np.inf)
-    worst = int(np.argmin(score))
-    if score[worst] >= enough:
+    bulk, halves, tails = effective_draws(values)
+    score = np.nan_to_num(np.fmin.reduce([bulk, _HALVES_SLACK * halves, _TAIL_SLACK * tails]), nan=np.inf)
+    enough = min(_ENOUGH, _LEAST_SHARE * chains * length)
+    if not (slow := np.argsort(score)[: (score < enough).sum()]).size:
         return []
-    return [
-        f"The chains have not mixed in {name_of(worst)}: {chains * length} draws are worth at most "
-        f"{min(batched[worst], halved[worst]):.0f} for its mean or spread. Draw more, or raise tune. "
-        + _ADVICE
-    ]
+    worth = max(np.nanmin([bulk[slow[0]], halves[slow[0]], tails[slow[0]]]), 1)
+    needed = float(f"{_MARGIN * length * _ENOUGH / worth:.1g}")
+    message = (
+        f"The chains have not mixed in {_names(slow, name_of)}: {chains * length} draws are worth at most "
+        f"{worth:.0f} for its mean, spread or tails. About {needed:,.0f} draws a chain should do; "
+        f"target_ess={_ENOUGH} goes on until they have."
+    )
+    return [Problem(message, slow.tolist(), curable=True, shortfall=_MARGIN * enough / score[slow[0]])]
 
 
-def problems(values: np.ndarray, stats: Stats, name_of: Callable[[int], str]) -> list[str]:
-    """Check draws (chain, draw, column) and their statistics. Shortness alone is no fault."""
+def problems(values: np.ndarray, stats: Stats, name_of: NameOf) -> list[Problem]:
+    """Check draws (chain, draw, column) and their statistics."""
     with np.errstate(all="ignore"):
-        found = tuning_problems(stats) + _divergences(stats)
+        found = tuning_problems(stats)
+        if np.any(stats.get("runaway", False)):
+            sizes = np.nan_to_num(np.abs(values).max((0, 1)), nan=np.inf)
+            columns = np.flatnonzero(sizes >= np.sqrt(sizes.max()))
+            return [Problem(found[0].replace(":", f" in {_names(columns, name_of)}:", 1), columns.tolist())]
+        found += _divergences(values, stats, name_of)
         if "distance" in stats:  # Several of our step methods in one run add an axis.
             for distance in np.moveaxis(np.atleast_3d(stats["distance"]), 2, 0):
-                found += _sticking(distance) + _heavy_tails(distance)
+                found += _sticking(distance)
         return found + _mixing(values, name_of)

@@ -162,7 +162,7 @@ def summary(
         own.append(note)
     found = problems(values, stats, names.__getitem__)
     for message in found:
-        for row in getattr(message, "columns", ()) or range(len(names)):
+        for row in message.columns or range(len(names)):
             notes[row].append(finding(message))
 
     table = rounded(table).assign(notes=[joined(own) for own in notes]).set_axis(names)

@@ -3,54 +3,67 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from math import inf
+from numbers import Real
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import pymc as pm
 import xarray as xr
 
-from nsh_pymc._adaptation.choose import Tuning, choose, untuned
-from nsh_pymc._adaptation.kernels.chain import Record, new_record, run, translate
-from nsh_pymc._adaptation.kernels.state import Chain, new_chain
-from nsh_pymc._adaptation.search import GAUSSIAN
+from nsh_pymc._adaptation import recentre
+from nsh_pymc._adaptation.choose import Tuning, eligible, papers_chain
+from nsh_pymc._adaptation.cure import Failure, tune_until_sound
+from nsh_pymc._adaptation.families.family import GAUSSIAN
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.starts import jittered
-from nsh_pymc._adaptation.warmup import WALKERS, Warmup
+from nsh_pymc._adaptation.warmup import Warmup, warm_up
 from nsh_pymc._arguments import whole
-from nsh_pymc._diagnostics.checks import bias_note, problems, warn
+from nsh_pymc._diagnostics.checks import Problem, bias_note, warn
+from nsh_pymc._drivers.compiled_run import Run, check_memory
+from nsh_pymc._drivers.runs import Chains, failure, posterior_of, settled
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.outputs import Outputs
+from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
-from nsh_pymc._native.target import Function, Target
-from nsh_pymc._native.threads import Workers, workers
+from nsh_pymc._native.threads import workers
+from nsh_pymc._transport.posterior import WALKERS, Posterior
+from nsh_pymc._transport.transport import apply
 
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
+_CHAINS = 4
 
 
-class _Tuned(NamedTuple):
-    """Chains that are ready to be kept. `pilot` holds exact draws, against which a biased chain is judged."""
+class _Kept(NamedTuple):
+    """What `reuse_tuning` goes on from. A biased chain is judged against the exact draws in `reference`."""
 
     settings: Settings
     tuning: Tuning
     positions: np.ndarray
-    pilot: np.ndarray | None
-    data_version: int
+    reference: np.ndarray | None
+    anchor: recentre.Anchor
+    tuned_version: int
+    centred_version: int
+    seconds_per_evaluation: float = inf
 
 
 class Sampler:
     """A compiled model, as made by `compile`."""
 
-    def __init__(self, model: pm.Model | None, for_reuse: bool) -> None:
-        self._density = Density(pm.modelcontext(model))
+    def __init__(self, model: pm.Model | None, for_reuse: bool, rewrites: bool) -> None:
         self._for_reuse = for_reuse
-        self._outputs: dict[Any, tuple[Outputs, int]] = {}
-        self._last: _Tuned | None = None
+        self._read(pm.modelcontext(model), rewrites)
         if for_reuse:
-            self._density.bind(Guard(), value_only=True)
-            self._current_outputs(None).native.bind(Guard())
+            self._density.bind(guard := Guard(), value_only=True)
+            self._current_outputs(None).native.bind(guard)
+            self._hierarchy.bind(guard)
+
+    def _read(self, model: pm.Model, rewrites: bool) -> None:
+        self._density = Density(model, rewrites=rewrites)
+        self._hierarchy = Hierarchy(self._density)
+        self._outputs: dict[Any, tuple[Outputs, int]] = {}
+        self._last: _Kept | None = None
 
     def sample(
         self,
@@ -63,7 +76,10 @@ class Sampler:
         noise: float | None = None,
         step_size: float | None = None,
         leapfrog_steps: int | None = None,
+        target_accept: float | None = None,
+        target_ess: float | None = None,
         precondition: str | None = "auto",
+        reparametrize: str | None = "auto",
         order: int = 2,
         objective: str = "moments",
         tune: int = 1000,
@@ -84,13 +100,20 @@ class Sampler:
         n
             The budget: how many consecutive draws one decision rests on. Default: `draws`.
         method
-            "auto", "langevin" or "linear_gaussian".
+            "auto", "linear_gaussian", "langevin", or the robust "walnuts".
         exact
             False drops the Metropolis correction, trading bias for variance.
         coupling, noise, step_size, leapfrog_steps
             Held fixed if given, in the preconditioner's units; otherwise tuned.
+        target_accept
+            Take the robust kernel, with this goal for its acceptance statistic. Higher is more cautious.
+        target_ess
+            Go on past `draws` until every element has this bulk and tail ESS, for at most 100 times as long.
         precondition
             "auto", "dense", "low_rank", "diagonal", or None for raw coordinates.
+        reparametrize
+            "auto" learns a nonlinear transport that makes the posterior more nearly Gaussian. None keeps the
+            affine fit alone. Results are always in the model's own variables.
         order, objective
             The cost counts moments up to `order`. "kl" tunes the unadjusted linear-Gaussian chain on the
             joint KL divergence instead.
@@ -100,7 +123,8 @@ class Sampler:
         chains, cores, initvals, var_names, random_seed, progressbar
             As in `pm.sample`, with 4 chains by default. Variables in `initvals` are not jittered.
         reuse_tuning
-            Continue the last call's chains with its parameters and no warm-up, also after `pm.set_data`.
+            Continue the last call's chains with its parameters and no warm-up. After `pm.set_data`, the fit
+            is recentred first.
 
         Returns
         -------
@@ -112,59 +136,75 @@ class Sampler:
             If the draws should not be trusted.
         """
         settings = Settings(
-            n, method, exact, coupling, noise, step_size, leapfrog_steps, precondition, order, objective
+            n=n,
+            methods=(method,),
+            exact=exact,
+            coupling=coupling,
+            noise=noise,
+            step_size=step_size,
+            leapfrog_steps=leapfrog_steps,
+            target_accept=target_accept,
+            precondition=precondition,
+            reparametrize=reparametrize,
+            order=order,
+            objective=objective,
         )
         draws, tune = whole("draws", draws), whole("tune", tune, 0)
         chains = whole("chains", chains) if chains is not None else None
         cores = whole("cores", cores) if cores is not None else min(os.cpu_count() or 1, WALKERS)
+        if target_ess is not None and not (isinstance(target_ess, Real) and 0 < target_ess < inf):
+            raise ValueError(f"target_ess must be a positive number, or None, but is {target_ess!r}.")
         if self._density.is_outdated():
-            self._density, self._outputs, self._last = Density(self._density.model), {}, None
+            self._read(self._density.model, self._density.rewrites)
         density, outputs = self._density, self._current_outputs(var_names)
-        settings.check_gradient(density.has_gradient)
-        tuned = self._reusable(settings, chains) if reuse_tuning else None
-        chains = len(tuned.positions) if tuned else chains or 4
-        _check_memory(chains, draws, outputs.width)
+        kept = self._reusable(settings, chains) if reuse_tuning else None
+        settings = kept.settings if kept else replace(settings, n=n or draws)
+        families = eligible(settings, density.has_gradient)
+        chains = len(kept.positions) if kept else chains or _CHAINS
+        check_memory(chains, draws, outputs.width)
 
         rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
-        heavy = chains * draws * density.work > _WORTH_COMPILING and not settings.needs_langevin
-        guard = Guard()
-        target = density.bind(guard, value_only=self._for_reuse or heavy)
-        expand = outputs.native.bind(guard)
-        began, warmup_evals = perf_counter(), 0
-        with guard, workers(cores, progressbar, guard) as pool:
-            if tuned is None:
-                tuned, warmup_evals = self._warm_up(
-                    target, settings, n or draws, tune, chains, initvals, rng, pool
-                )
-            states = [new_chain(x, density.size, guard.halt) for x in tuned.positions]
-            record = new_record((chains, draws), outputs.width)
-            pool.track("Sampling", chains * draws, lambda: sum(int(state.n_draws[0]) for state in states))
-            try:
-                _advance(target, tuned.tuning, states, rng, expand, record, pool)
-            except KeyboardInterrupt:
-                if not any(state.n_draws[0] for state in states):
-                    raise
-                record = _salvage(record, np.array([state.n_draws[0] for state in states]))
-            self._last = tuned._replace(positions=np.array([state.current.x for state in states]))
+        heavy = chains * draws * density.work > _WORTH_COMPILING and not families[0].needs_gradient
+        hierarchy = self._hierarchy if settings.reparametrizes else None
+        with Guard() as guard, workers(cores, progressbar, guard) as pool:
+            posterior = posterior_of(density, hierarchy, self._for_reuse or heavy, guard, rng, pool.run)
+            expand, began = outputs.native.bind(guard), perf_counter()
 
-            stats = record._asdict() | tuned.tuning.stats()
-            values, reference = stats.pop("values"), None
-            if tuned.pilot is not None:
-                translate(expand, tuned.pilot, reference := np.empty((len(tuned.pilot), outputs.width)))
-            found = problems(values, stats, outputs.name_of)
-        if found and tuned.data_version != density.data_version():
-            found.append("The tuning was made for other data: sample without reuse_tuning before all else.")
+            def draw(ready: Chains) -> tuple[Run, list[Problem]]:
+                run = Run(ready, draws, outputs, pool)
+                return run, run.problems()
+
+            if kept:
+                kept = self._resume(posterior, kept)
+                run, found = draw(Chains(posterior, kept.tuning, kept.positions, expand))
+            else:
+                pool.track("Warming up")
+                starts = jittered(posterior, *density.starts(initvals, chains, rng), density.explain)
+                kept, run, found = self._tune_and_draw(posterior, settings, starts, tune, expand, draw)
+            if target_ess:
+                run.extend(target_ess, np.arange(outputs.width))
+                found = run.problems()
+            reference = None if kept.reference is None else apply(expand, kept.reference, outputs.width)[0]
+        self._last = kept._replace(
+            positions=run.chains.positions, seconds_per_evaluation=posterior.seconds_per_evaluation
+        )
+
+        if found and kept.tuned_version != kept.centred_version:
+            found.append(Problem("The tuning was made for other data: sample without reuse_tuning first."))
+        stats, transport = run.chains.statistics(run.record), kept.tuning.choice.transport
         attrs = {
             "sampling_time": perf_counter() - began,
             "tuning_steps": 0 if reuse_tuning else tune,
-            "warmup_evals": warmup_evals,
-            "method": "langevin" if tuned.tuning.move.langevin else "linear_gaussian",
-            "preconditioner_rank": len(tuned.tuning.fit.stretch),
+            "warmup_evals": posterior.n_evals - int(run.record.n_evals.sum()),
+            "method": kept.tuning.method,
+            "transport": transport.describe(posterior.name),
+            "preconditioner_rank": transport[-1].stretch.shape[-1] if transport else 0,  # type: ignore[attr-defined]
+            "cures": kept.tuning.cures,
             "bias": bias_note(stats) or "none",
             "warnings": "\n".join(found),
         }
         warn(found)
-        return outputs.tree(values, stats, attrs, reference)
+        return outputs.tree(run.record.values, stats, attrs, reference)
 
     def _current_outputs(self, var_names: Sequence[str] | None) -> Outputs:
         key = (var_names,) if isinstance(var_names, str) else None if var_names is None else tuple(var_names)
@@ -175,101 +215,78 @@ class Sampler:
         self._outputs[key] = outputs, version
         return outputs
 
-    def _reusable(self, settings: Settings, chains: int | None) -> _Tuned:
+    def _reusable(self, settings: Settings, chains: int | None) -> _Kept:
         last = self._last
         if last is None:
             raise ValueError(
-                "There is no tuning to reuse for this model's shapes: sample once without reuse_tuning."
+                "There is no tuning to reuse for this model as it now is: sample once without reuse_tuning."
             )
-        defaults = Settings()
-        given = {k: v for k, v in vars(settings).items() if v != getattr(defaults, k)}
-        if replace(last.settings, **given) != last.settings or chains not in (None, len(last.positions)):
+        changed = (v != getattr(last.settings, k) for k, v in vars(settings).items() if settings.given(k))
+        if any(changed) or chains not in (None, len(last.positions)):
             raise ValueError(
                 "reuse_tuning continues the last call's chains: leave out chains and the settings."
             )
-        if last.data_version == self._density.data_version():
-            return last
-        if not (last.tuning.move.exact or last.tuning.move.langevin):
+        if last.centred_version != self._density.data_version() and not last.tuning.schedule.evaluates:
             raise ValueError(
                 "The data have changed, and the unadjusted linear-Gaussian chain sees them only in warm-up: "
                 "sample without reuse_tuning."
             )
-        return last._replace(pilot=None)
+        return last
 
-    def _warm_up(
-        self,
-        target: Target,
-        settings: Settings,
-        n: int,
-        tune: int,
-        chains: int,
-        initvals: Any,
-        rng: np.random.Generator,
-        pool: Workers,
-    ) -> tuple[_Tuned, int]:
-        density, d = self._density, self._density.size
-        pool.track("Warming up")
-        checker = new_chain(np.zeros(d), d)
-        positions = jittered(target, checker, *density.starts(initvals, chains, rng), rng, density.explain)
-        tuning, pilot, n_evals = untuned(settings, n, d), None, int(checker.n_evals[0])
-        if tune or not settings.is_papers_chain:
-            warmup = Warmup(target, positions, d, density.work, rng, pool.run)
-            warmup.run(tune)
-            tuning = choose(warmup, settings, n)
-            n_evals += warmup.n_evals
-            if not settings.exact and (tuning.misfit > GAUSSIAN or settings.precondition is None):
-                pilot = warmup.pilot.x
-        if tune:
-            rows = np.linspace(len(warmup.pilot.x) - 1, 0, chains, endpoint=False).astype(int)
-            states = [new_chain(tuning.stationary_start(x, rng), d) for x in warmup.pilot.x[rows]]
-            # A short run parts chains that began close together, and lets a biased one settle.
-            settling = new_record((chains, tune // (50 if settings.exact else 5)), 0)
-            _advance(target, tuning, states, rng, Function(), settling, pool)
-            positions = np.array([state.current.x for state in states])
-            n_evals += sum(int(state.n_evals[0]) for state in states)
-        return _Tuned(replace(settings, n=n), tuning, positions, pilot, density.data_version()), n_evals
-
-
-def _advance(
-    target: Target,
-    tuning: Tuning,
-    states: list[Chain],
-    rng: np.random.Generator,
-    expand: Function,
-    record: Record,
-    pool: Workers,
-) -> None:
-    jobs = [
-        partial(run, target, tuning.fit, tuning.move, state, own_rng, True, expand, Record(*rows))
-        for state, own_rng, *rows in zip(states, rng.spawn(len(states)), *record, strict=True)
-    ]
-    pool.run(jobs)
-
-
-def _salvage(record: Record, done: np.ndarray) -> Record:
-    """The largest rectangle of draws in chains of unequal length."""
-    length = max(done, key=lambda length: length * (done >= length).sum())
-    return Record(*(array[done >= length, :length] for array in record))
-
-
-def _check_memory(chains: int, draws: int, width: int) -> None:
-    per_draw = sum(array.nbytes for array in new_record((1,), width))
-    needed, free = chains * draws * per_draw, psutil.virtual_memory().available
-    if needed > free:
-        raise MemoryError(
-            f"{chains} chains of {draws:,} draws of {width:,} values need {needed / 1e9:,.1f} GB, and "
-            f"{free / 1e9:,.1f} GB is free. Ask for fewer draws or chains, or fewer variables (var_names)."
+    def _resume(self, posterior: Posterior, kept: _Kept) -> _Kept:
+        """The last call's chains, on the data as they are now. Each keeps its white coordinates."""
+        posterior.seconds_per_evaluation = kept.seconds_per_evaluation
+        transport = recentre.rebound(posterior, kept.tuning.choice.transport)
+        if (version := self._density.data_version()) != kept.centred_version:
+            if not (moved := recentre.recentred(posterior, transport, kept.anchor)):
+                is_valid = np.isfinite(posterior.evaluate(transport, kept.positions, False).logp)
+                if not is_valid.all():
+                    raise ValueError(self._density.explain(transport.forward(kept.positions[~is_valid])[0]))
+            transport, kept = moved or transport, kept._replace(reference=None, centred_version=version)
+        return kept._replace(
+            tuning=kept.tuning._replace(choice=kept.tuning.choice._replace(transport=transport))
         )
 
+    def _tune_and_draw(
+        self, posterior: Posterior, settings: Settings, starts: np.ndarray, tune: int, expand: Any, draw: Any
+    ) -> tuple[_Kept, Run, list[Problem]]:
+        """Only the last attempt's draws are kept."""
+        last: Any = None
+        version, n = self._density.data_version(), int(settings.n or 1)
 
-def compile(model: pm.Model | None = None) -> Sampler:
+        def attempt(warmup: Warmup | None, tuning: Tuning) -> Failure | None:
+            nonlocal last
+            last, transport = None, tuning.choice.transport  # Free the draws that failed.
+            if warmup and tune:
+                ready = settled(posterior, warmup, tuning, len(starts), tune, expand)
+            else:
+                ready = Chains(posterior, tuning, transport.inverse(starts), expand)
+            is_affine = len(transport) == 1 and tuning.evidence.misfit <= GAUSSIAN
+            reference = None if not warmup or settings.exact or is_affine else warmup.pilot.x
+            anchor = recentre.anchor(posterior, transport) if self._for_reuse else recentre.Anchor(None)
+            run, found = draw(ready)
+            last = _Kept(settings, tuning, starts, reference, anchor, version, version), run, found
+            return None if run.interrupted else failure(found)
+
+        if tune or not settings.is_papers_chain:
+            warmup = warm_up(posterior, starts, tune, settings.reparametrizes, settings.may_jump)
+            tune_until_sound(posterior, warmup, settings, n, tune, attempt)
+        else:
+            attempt(None, papers_chain(settings, n, posterior.has_gradient))
+        return last
+
+
+def compile(model: pm.Model | None = None, *, rewrites: bool = True) -> Sampler:
     """Compile a model (default: the one in context) once, for many calls of ``.sample``.
 
     Later calls see `pm.set_data` without compiling again, unless a free variable changes shape.
+    ``rewrites=False`` leaves the density to PyTensor's own compiler.
     """
-    return Sampler(model, for_reuse=True)
+    return Sampler(model, for_reuse=True, rewrites=rewrites)
 
 
-def sample(draws: int = 1000, *, model: pm.Model | None = None, **keywords: Any) -> xr.DataTree:
+def sample(
+    draws: int = 1000, *, model: pm.Model | None = None, rewrites: bool = True, **keywords: Any
+) -> xr.DataTree:
     """Compile a model (default: the one in context) and sample it, with the keywords of `Sampler.sample`."""
-    return Sampler(model, for_reuse=False).sample(draws, **keywords)
+    return Sampler(model, for_reuse=False, rewrites=rewrites).sample(draws, **keywords)

@@ -1,26 +1,22 @@
 """The samplers as PyMC step methods."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
-from pymc.stats.convergence import SamplerWarning, WarningType
+from pymc.stats.convergence import SamplerWarning
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 
-from nsh_pymc._adaptation.choose import Tuning, choose, untuned
-from nsh_pymc._adaptation.interleaved import Interleaved
-from nsh_pymc._adaptation.kernels.chain import new_record, run
-from nsh_pymc._adaptation.kernels.state import new_chain
+from nsh_pymc._adaptation.choose import eligible
 from nsh_pymc._adaptation.settings import Settings
-from nsh_pymc._adaptation.starts import jittered
-from nsh_pymc._adaptation.warmup import Warmup
-from nsh_pymc._diagnostics.checks import tuning_problems
+from nsh_pymc._drivers.step_chain import StepChain
 from nsh_pymc._model.density import Density, Point
 from nsh_pymc._model.moved import moved_by
+from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
-from nsh_pymc._native.target import Function
 
 # PyMC renames model_logp to lp, and mean_tree_accept to acceptance_rate. Under any other name the acceptance
 # rate would be lost beside NUTS.
@@ -38,7 +34,10 @@ _STATS = {
     "variance_ratio": np.float64,
     "misfit": np.float64,
     "misfit_limit": np.float64,
+    "repeats": np.int64,
+    "components": np.int64,
     "modes": np.int64,
+    "runaway": bool,
     "unvisited_mass": np.float64,
     "warning": SamplerWarning,
 }
@@ -57,11 +56,17 @@ def _declare(**own: type) -> dict[str, Any]:
 class _Step(BlockedStep):
     """What the two step methods share. Each chain's state is made afresh at its first step."""
 
-    def __init__(self, variables: Sequence[Any] | None, settings: Settings, model: Any, rng: Any) -> None:
+    def __init__(
+        self, variables: Sequence[Any] | None, settings: Settings, model: Any, rewrites: bool, rng: Any
+    ) -> None:
         if variables is not None and not isinstance(variables, list | tuple):
             variables = [variables]
-        self._settings, self._density = settings, Density(pm.modelcontext(model), variables)
-        settings.check_gradient(self._density.has_gradient)
+        self._settings, self._density = (
+            settings,
+            Density(pm.modelcontext(model), variables, rewrites=rewrites),
+        )
+        self._value_only = not eligible(settings, self._density.has_gradient)[0].needs_gradient
+        self._hierarchy = Hierarchy(self._density) if settings.reparametrizes else None
         self.vars = self._density.moving
         if self._density.size == self._density.width:
             self.default_tune_steps = _SETTLING
@@ -71,100 +76,36 @@ class _Step(BlockedStep):
             # The summary must know whose statistics describe each variable. ZarrTrace stores no objects.
             self._moved = moved_by(self._density.model, self.vars)
             self.stats_dtypes[0]["moved"], self.stats_dtypes_shapes["moved"] = _TEXT, (_TEXT, [])
-        self._bind()  # Compile here, so that forked workers inherit the result.
+        self._density.bind(Guard(), self._value_only)  # Compile here, so that forked workers inherit it.
+        if self._hierarchy:
+            self._hierarchy.bind(Guard())
         self.setup_chain(get_random_generator(rng), 1000, 1000)
-
-    def _bind(self) -> tuple[Any, Guard]:
-        guard = Guard()
-        return self._density.bind(guard, value_only=not self._settings.needs_langevin), guard
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         if self._density.is_outdated():
-            raise ValueError("New data have changed the shape of a free variable: make a new step method.")
+            raise ValueError(
+                "The model, or the shape of a free variable, has changed: make a new step method."
+            )
         self.tune, self._tune, self._n = tune > 0, tune, self._settings.n or max(draws, 1)
-        self._live: _LiveChain | None = None
+        self._live: StepChain | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_live": None}
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        density, x = self._density, self._density.flatten(point)
         if self._live is None:
-            self._live = _LiveChain(self, self._density.flatten(point))
-        moved, stats = self._live.advance(point, self.tune)
+            tune, settings = (
+                _WARMUP if self._tune == _SETTLING else self._tune,
+                replace(self._settings, n=self._n),
+            )
+            self._live = StepChain(density, self._hierarchy, self._value_only, settings, tune, x, self.rng)
+        x, stats = self._live.advance(x, self.tune)
         if "moved" in self.stats_dtypes_shapes:
             stats["moved"] = self._moved
-        return point | moved, [stats]
-
-
-class _LiveChain:
-    def __init__(self, step: _Step, x: np.ndarray) -> None:
-        density, settings, d = step._density, step._settings, step._density.size
-        self._density, self._settings, self._rng = density, settings, step.rng
-        self._target, self._guard = step._bind()
-        self._chain, self._record = new_chain(x, d), new_record((1,), 0)
-        self._seen, self._counted = x, 0
-        self._interleaved: Interleaved | None = None
-
-        # PyMC neither checks nor jitters the start when it is given a step.
-        movable = np.arange(density.width) < d
-        centres, masks = np.tile(x, (4, 1)), np.array([movable & False] + [movable] * 3)
-        starts = jittered(self._target, self._chain, centres, masks, self._rng, density.explain)
-        self._chain.current.x[:] = x
-        self._freeze(untuned(settings, step._n, d))
-        if not settings.is_papers_chain or (step._tune and d == density.width):
-            warmup = Warmup(self._target, starts, d, density.work, self._rng)
-            warmup.run(_WARMUP if step._tune == _SETTLING else step._tune)
-            if step._tune and d < density.width:
-                self._interleaved = Interleaved(warmup, step._tune)
-            else:
-                self._finish(warmup)
-            if step._tune:
-                self._chain.current.x[:] = self._tuning.stationary_start(warmup.pilot.x[-1], self._rng)
-
-    def _freeze(self, tuning: Tuning) -> None:
-        self._tuning, self._constants, self._stale = tuning, tuning.stats(), True
-
-    def _finish(self, warmup: Warmup) -> None:
-        self._freeze(choose(warmup, self._settings, self._tuning.n))
-        self._chain.n_evals[0] += warmup.n_evals
-        if found := tuning_problems(self._constants):
-            self._constants["warning"] = SamplerWarning(WarningType.BAD_PARAMS, " ".join(found), "warn")
-
-    def advance(self, point: Point, tuning: bool) -> tuple[Point, dict[str, Any]]:
-        chain, record, d = self._chain, self._record, self._density.size
-        x = self._density.flatten(point)
-        if not np.array_equal(x, self._seen):  # Another step has moved, so the cached density is void.
-            chain.current.x[:], self._stale = x, True
-        if self._interleaved:
-            self._interleaved.advance(chain.current.x)
-            record.lp[0] = record.acceptance_rate[0] = record.distance[0] = np.nan
-            record.diverging[0] = False
-            if self._interleaved.finished or not tuning:
-                self._finish(self._interleaved.warmup)
-                self._interleaved = None
-        if not self._interleaved:
-            fit, move = self._tuning.fit, self._tuning.move
-            run(self._target, fit, move, chain, self._rng, self._stale, Function(), record)
-            self._stale = False
-
-        self._guard.check()
-        moved = self._density.unflatten(chain.current.x, self._density.moving)
-        x[:d] = chain.current.x[:d].astype(self._density.moving[0].dtype)
-        self._seen = x
-        stats = self._constants | {
-            "model_logp": record.lp[0],
-            "mean_tree_accept": record.acceptance_rate[0],
-            "distance": record.distance[0],
-            "diverging": record.diverging[0],
-            "n_evals": chain.n_evals[0] - self._counted,
-        }
-        if d == len(x):
-            stats["energy"] = record.energy[0]
-        stats.setdefault("warning", None)
-        self._constants.pop("warning", None)
-        self._counted = chain.n_evals[0]
-        return moved, stats
+            del stats["energy"]
+        return point | density.unflatten(x, density.moving), [stats]
 
 
 class LinearGaussian(_Step):
@@ -186,20 +127,33 @@ class LinearGaussian(_Step):
         coupling: float | None = None,
         noise: float | None = None,
         precondition: str | None = "auto",
+        reparametrize: str | None = "auto",
         order: int = 2,
         objective: str = "moments",
         model: pm.Model | None = None,
+        rewrites: bool = True,
         rng: Any = None,
         blocked: bool = True,
     ) -> None:
         settings = Settings(
-            n, "linear_gaussian", exact, coupling, noise, None, None, precondition, order, objective
+            n=n,
+            methods=("linear_gaussian",),
+            exact=exact,
+            coupling=coupling,
+            noise=noise,
+            precondition=precondition,
+            reparametrize=reparametrize,
+            order=order,
+            objective=objective,
         )
-        super().__init__(vars, settings, model, rng)
+        super().__init__(vars, settings, model, rewrites, rng)
 
 
 class Langevin(_Step):
     """The poster's Langevin chain, preconditioned and tuned for `n` draws; Hamiltonian with more steps.
+
+    Unless `step_size` or `leapfrog_steps` is given, it takes a no-U-turn length where a fixed one will not
+    do.
 
     `vars` are the continuous variables to move; the default is all. The other keywords are as in
     `nsh.sample`.
@@ -216,11 +170,24 @@ class Langevin(_Step):
         exact: bool = True,
         step_size: float | None = None,
         leapfrog_steps: int | None = None,
+        target_accept: float | None = None,
         precondition: str | None = "auto",
+        reparametrize: str | None = "auto",
         order: int = 2,
         model: pm.Model | None = None,
+        rewrites: bool = True,
         rng: Any = None,
         blocked: bool = True,
     ) -> None:
-        settings = Settings(n, "langevin", exact, None, None, step_size, leapfrog_steps, precondition, order)
-        super().__init__(vars, settings, model, rng)
+        settings = Settings(
+            n=n,
+            methods=("langevin", "walnuts"),
+            exact=exact,
+            step_size=step_size,
+            leapfrog_steps=leapfrog_steps,
+            target_accept=target_accept,
+            precondition=precondition,
+            reparametrize=reparametrize,
+            order=order,
+        )
+        super().__init__(vars, settings, model, rewrites, rng)

@@ -58,9 +58,10 @@ def test_reused_tuning_costs_about_n_evaluations(regression):
     before = regression.sampler.sample(4000, n=10, method="linear_gaussian", **QUIET)
     pm.set_data({"y": regression.model["y"].get_value() + 0.1}, regression.model)
     few = regression.sampler.sample(10, reuse_tuning=True, **QUIET)
-    assert few["posterior"].attrs["warmup_evals"] == 0
+    assert 0 < few["posterior"].attrs["warmup_evals"] <= 10  # To recentre the fit.
     assert (few["sample_stats"]["n_evals"].sum("draw") == 11).all()
     after = regression.sampler.sample(4000, reuse_tuning=True, **QUIET)
+    assert after["posterior"].attrs["warmup_evals"] == 0
     shift = (after["posterior"]["beta"] - before["posterior"]["beta"]).mean(["chain", "draw"])
     assert shift.values == pytest.approx([0.1, 0], abs=0.015)
     with pytest.raises(ValueError, match="continues the last call"):
@@ -70,9 +71,43 @@ def test_reused_tuning_costs_about_n_evaluations(regression):
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
 def test_outdated_tuning_is_named_as_the_cause(regression):
     regression.sampler.sample(method="linear_gaussian", **QUIET)
-    pm.set_data({"y": regression.model["y"].get_value() + 3}, regression.model)
+    pm.set_data({"y": regression.model["y"].get_value() * np.resize([-30, 30], 50)}, regression.model)
     with pytest.warns(nsh.SamplingWarning, match="made for other data"):
         regression.sampler.sample(reuse_tuning=True, **QUIET)
+
+
+def test_recentring_keeps_ten_draws_as_good_as_before(regression):
+    def cost(tree):
+        return nsh.summary(tree, var_names="beta")["relative_cost"].max()
+
+    before = cost(regression.sampler.sample(5000, n=10, **QUIET))
+    pm.set_data({"y": regression.model["y"].get_value() + 0.3}, regression.model)  # Two sds.
+    assert cost(regression.sampler.sample(5000, reuse_tuning=True, **QUIET)) < 1.2 * before
+
+
+def test_bad_data_are_refused_with_reused_tuning(regression):
+    regression.sampler.sample(10, **QUIET)
+    pm.set_data({"y": np.r_[np.nan, np.zeros(49)]}, regression.model)
+    with pytest.raises(ValueError, match="log density of seen"):
+        regression.sampler.sample(10, reuse_tuning=True, **QUIET)
+
+
+def test_target_ess_lengthens_a_run_up_to_its_cap(skewed):
+    tree = skewed.sampler.sample(50, target_ess=3000, **QUIET)
+    assert 500 < tree["posterior"].sizes["draw"] < 3000
+    assert min(az.ess(tree, method=method)["x"].min() for method in ("bulk", "tail")) >= 3000
+    with pytest.warns(nsh.SamplingWarning, match="target_ess was not reached in x"):
+        assert skewed.sampler.sample(10, target_ess=1e6, **QUIET)["posterior"].sizes["draw"] == 1000
+
+
+def test_target_accept_is_honoured(skewed):
+    bold, cautious = (
+        skewed.sampler.sample(target_accept=goal, precondition=None, **QUIET)["sample_stats"]
+        for goal in (0.6, 0.95)
+    )
+    assert bold["acceptance_rate"].mean() == pytest.approx(0.6, abs=0.12)
+    assert cautious["acceptance_rate"].mean() == pytest.approx(0.95, abs=0.03)
+    assert cautious["step_size"].max() < bold["step_size"].min()
 
 
 def test_a_seed_gives_the_same_draws_before_and_after_caching(tmp_path):
@@ -121,6 +156,10 @@ def test_results_survive_a_file_and_plot_with_arviz(regression, tmp_path):
         ({"step_size": np.nan}, "step_size must lie"),
         ({"method": "nuts"}, "method must be one of"),
         ({"coupling": 0.5, "step_size": 1.0}, "mix the two samplers"),
+        ({"order": 1000}, "order must be at most"),
+        ({"target_accept": 0.9, "exact": False}, "always exact"),
+        ({"target_ess": -1}, "target_ess must be"),
+        ({"reparametrize": True}, "reparametrize must be one of"),
         ({"objective": "kl"}, "exact=False"),
         ({"initvals": {"gamma": 1.0}}, "gamma"),
         ({"initvals": {"sigma": -1.0}}, "log density of sigma"),

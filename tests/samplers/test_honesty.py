@@ -1,5 +1,6 @@
 """Quick versions of the hard-target and calibration benchmarks."""
 
+import warnings
 from functools import cache, partial
 
 import numpy as np
@@ -20,42 +21,88 @@ def target(name):
     return nsh.compile(model), quantiles
 
 
-@pytest.mark.parametrize("method", ["linear_gaussian", "langevin"])
-def test_simulation_based_calibration(method):
-    assert calibration.p_values(method, 100).min() > 0.002
+@pytest.mark.parametrize(
+    ("problem", "method"),
+    [("regression", "linear_gaussian"), ("regression", "langevin"), ("hierarchy", "auto")],
+)
+def test_simulation_based_calibration(problem, method):
+    assert calibration.p_values(problem, method, 100).min() > 0.002
 
 
 @pytest.mark.parametrize(
-    ("name", "finding"),
+    ("name", "layer"),
     [
-        ("funnel, 10 dimensions", "far from its Gaussian fit"),
-        ("Cauchy", "heavy tails|far from its Gaussian fit"),
-        ("NaN half-plane", "NaN density"),
-        ("two modes", "2 separated modes"),
-        ("a small mode past a shallow valley", "2 separated modes"),
-        ("a rare wide component", r"About 2\.\d% of the posterior lies beyond"),
+        ("funnel, 10 dimensions", "conditional standardisation of x"),
+        ("centred eight schools", "conditional standardisation of theta"),
+        ("non-centred eight schools", "conditional standardisation of z"),
+        ("scales 1e-6 to 1e6", "affine"),
+        ("Cauchy", "warp of x"),
+        ("two modes", "mixture of 2"),
+        ("a small mode past a shallow valley", "mixture of 2"),
+        ("a rare wide component", "mixture of 3"),
     ],
 )
-@pytest.mark.parametrize("method", ["auto", "linear_gaussian"])
+def test_hard_targets_are_right_and_quiet(name, layer):
+    sampler, quantiles = target(name)
+    for seed in range(5):
+        tree = sampler.sample(random_seed=seed, progressbar=False)
+        assert not tree["posterior"].attrs["warnings"]
+        assert layer in tree["posterior"].attrs["transport"]
+        assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
+    assert not nsh.summary(tree).attrs["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "finding"),
+    [
+        ("funnel, 10 dimensions", {"method": "linear_gaussian"}, "far from its Gaussian fit"),
+        ("NaN half-plane", {}, "NaN density.*values of x"),
+        ("two modes", {}, "2 separated modes"),
+        ("a small mode past a shallow valley", {}, "2 separated modes"),
+        ("a rare wide component", {}, r"About 2\.\d% of the posterior lies beyond"),
+    ],
+)
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
-def test_hard_targets_are_reported(name, finding, method):
+def test_what_may_not_be_cured_is_reported(name, settings, finding):
     with pytest.warns(nsh.SamplingWarning, match=finding):
-        tree = target(name)[0].sample(method=method, **QUIET)
-    assert "NUTS" in tree["posterior"].attrs["warnings"]
+        tree = target(name)[0].sample(reparametrize=None, **settings, **QUIET)
     with pytest.warns(nsh.SamplingWarning, match=finding):
         nsh.summary(tree)
 
 
-@pytest.mark.parametrize(
-    ("name", "runs", "allowed"), [("non-centred eight schools", 100, 35), ("scales 1e-6 to 1e6", 20, 0)]
-)
-@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
-def test_tractable_targets_are_right_and_mostly_quiet(name, runs, allowed):
-    """Eight schools diverges now and then, and which seeds do depends on the processor's rounding."""
+def test_a_failed_check_is_cured():
+    """With the affine fit alone, a funnel mixes so slowly that each draw needs several transitions."""
+    sampler, quantiles = target("funnel, 10 dimensions")
+    with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
+        tree = sampler.sample(reparametrize=None, **QUIET)
+    assert tree["posterior"].attrs["method"] == "walnuts"
+    assert 1 <= tree["posterior"].attrs["cures"] <= 2
+    assert (tree["sample_stats"]["repeats"] > 1).all()
+    assert tree["posterior"].sizes["draw"] == 1000
+    assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
+
+
+@pytest.mark.parametrize("step", [nsh.Langevin, nsh.LinearGaussian])
+@pytest.mark.parametrize("name", ["centred eight schools", "two modes"])
+def test_step_methods_are_right_too(step, name):
     sampler, quantiles = target(name)
-    trees = [sampler.sample(4000, random_seed=seed, progressbar=False) for seed in range(runs)]
-    assert sum(bool(tree["posterior"].attrs["warnings"]) for tree in trees) <= allowed
-    assert max(honesty.worst_error(tree, quantiles) for tree in trees[:20]) < honesty.LIMIT
+    with sampler._density.model:
+        tree = pm.sample(step=step(), chains=2, cores=1, compute_convergence_checks=False, **QUIET)
+    assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
+    assert not nsh.summary(tree).attrs["warnings"]
+
+
+def test_starts_hundreds_of_sds_away():
+    sampler, quantiles = target("centred eight schools")
+    tree = sampler.sample(initvals={"mu": 3000.0, "tau": 1e-6, "theta": np.full(8, -2000.0)}, **QUIET)
+    assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
+
+
+def test_an_improper_posterior_is_called_that():
+    with pm.Model():
+        pm.Normal("fine"), pm.Flat("mu")
+        with pytest.warns(nsh.SamplingWarning, match="improper in mu:"):
+            nsh.sample(**QUIET)
 
 
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
@@ -68,7 +115,10 @@ def test_a_flat_density_leaks_no_numpy_warning():
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
 def test_auto_follows_the_density_when_unadjusted_too(gaussian):
     samplers = gaussian.sampler, target("non-centred eight schools")[0]
-    methods = [s.sample(n=10, exact=False, **QUIET)["posterior"].attrs["method"] for s in samplers]
+    methods = [
+        s.sample(n=10, exact=False, reparametrize=None, **QUIET)["posterior"].attrs["method"]
+        for s in samplers
+    ]
     assert methods == ["linear_gaussian", "langevin"]
 
 

@@ -1,0 +1,58 @@
+"""Going back to a longer warm-up and a safer sampler, when a run has failed its checks."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import ceil
+from typing import NamedTuple
+
+from nsh_pymc._adaptation.choose import Tuning, choose, eligible
+from nsh_pymc._adaptation.families import FAMILIES
+from nsh_pymc._adaptation.settings import Settings
+from nsh_pymc._adaptation.warmup import Warmup, prolong
+from nsh_pymc._transport.posterior import Posterior
+
+_CAUTIOUS_ACCEPTANCE = (0.9, 0.97)  # After a divergence, at each cure. There are no more cures than these.
+_MOST_REPEATS = 8  # Transitions a draw. A run that needs more is better lengthened by its user.
+
+
+class Failure(NamedTuple):
+    """Whether a run needs shorter steps, and the factor by which it needs more transitions."""
+
+    diverged: bool
+    shortfall: float
+
+
+def _is_open(settings: Settings) -> bool:
+    """Whether the user has left the sampler to be chosen. A fixed or biased chain is what was asked for."""
+    fixed = (key for family in FAMILIES for key in family.keywords if key != "target_accept")
+    return settings.exact and not any(map(settings.given, fixed))
+
+
+def tune_until_sound(
+    posterior: Posterior,
+    warmup: Warmup,
+    settings: Settings,
+    n: int,
+    tune: int,
+    attempt: Callable[[Warmup, Tuning], Failure | None],
+) -> None:
+    """Call `attempt`, which runs a sampler and checks it, until it passes or there is no cure left.
+
+    Each cure prolongs the warm-up by `tune` draws, and takes the most robust family that the settings allow.
+    If that had already failed, its steps get shorter, or each draw gets more transitions.
+    """
+    tuning, robust = choose(posterior, warmup, settings, n), eligible(settings, posterior.has_gradient)[-1]
+    failure = attempt(warmup, tuning)
+    for cures, acceptance in enumerate(_CAUTIOUS_ACCEPTANCE if tune and _is_open(settings) else (), 1):
+        if failure is None:
+            break
+        repeats = tuning.repeats
+        if tuning.method == robust.name:
+            repeats = min(ceil(repeats * failure.shortfall), _MOST_REPEATS)
+            if failure.diverged and "target_accept" in robust.keywords:
+                settings = replace(settings, target_accept=max(settings.target_accept or 0, acceptance))
+            elif cures > 1 and repeats == tuning.repeats:
+                break
+        warmup = prolong(posterior, warmup, tune, settings.reparametrizes, settings.may_jump)
+        tuning = choose(posterior, warmup, settings, n, safest=True)._replace(repeats=repeats, cures=cures)
+        failure = attempt(warmup, tuning)

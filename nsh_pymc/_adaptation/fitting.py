@@ -1,0 +1,78 @@
+"""From pilot draws to a transport, and how far the target then is from a standard Gaussian."""
+
+import numpy as np
+
+from nsh_pymc._transport.affine import Affine
+from nsh_pymc._transport.affine_fit import from_draws, from_gradients
+from nsh_pymc._transport.conditional import Conditional
+from nsh_pymc._transport.mixture import Mixture, mixture
+from nsh_pymc._transport.posterior import Posterior
+from nsh_pymc._transport.selection import select
+from nsh_pymc._transport.transport import Draws, Transport
+
+UNMIXED_REACH, MIXED_REACH, WALLED_REACH = 10.0, 2.0, 1.0
+"""How far gradients may widen a fit beyond its draws: much before these have mixed, and not at a wall."""
+
+_TRUSTED_LAPLACE = 0.5  # Below this misfit, the curvature at a mode can beat a covariance from draws alone.
+_DRAWS_TO_REFIT = 10  # A component is refitted from no fewer draws than this, and two for each coordinate.
+
+
+def misfit(white: Draws, paired: bool = False) -> float:
+    """The sd of the log ratio of the target to a standard Gaussian: 0 if it is one, in each component.
+
+    If `paired`, only the two rows of a pair share a normalising constant.
+    """
+    ratio = white.logp + np.einsum("ni,ni->n", white.moving, white.moving) / 2
+    if paired:
+        spread = np.std(ratio[::2] - ratio[1::2]) / np.sqrt(2)
+    else:
+        labels = white.x[:, -1].astype(int)
+        spread = np.std(ratio - (np.bincount(labels, ratio) / np.maximum(np.bincount(labels), 1))[labels])
+    return float(spread) if np.isfinite(spread) else np.inf
+
+
+def fit_affine(posterior: Posterior, draws: Draws, previous: Affine, kind: str, reach: float) -> Affine:
+    if posterior.has_gradient:
+        return from_gradients(draws.moving, draws.gradient, previous, kind, posterior.work, reach)
+    fit = from_draws(draws.moving, previous, kind)
+    old, new = (misfit(Transport([candidate]).whiten(draws)) for candidate in (previous, fit))
+    return previous if kind == "auto" and old < min(new, _TRUSTED_LAPLACE) else fit
+
+
+def _refit_mixture(posterior: Posterior, old: Mixture, draws: Draws, kind: str, reach: float) -> Mixture:
+    """One step of stochastic EM (Celeux and Diebolt 1985): the chains have drawn the labels."""
+    white, fits, labels = Transport([old]).whiten(draws), old.components(), draws.x[:, -1].astype(int)
+    counts = np.bincount(labels, minlength=len(fits))
+    for k in np.flatnonzero(counts > _DRAWS_TO_REFIT + 2 * posterior.d):
+        own, fit = white.rows(labels == k), fits[k]
+        # A component's target is the density times its responsibility, which the white gradient includes.
+        gradient = fit.stretched(own.gradient, -1) / fit.scale
+        fits[k] = fit_affine(posterior, Draws(draws.x[labels == k], gradient, own.logp), fit, kind, reach)
+    return mixture(fits, counts + 1.0)
+
+
+def is_structural(transport: Transport) -> bool:
+    return all(isinstance(layer, Conditional | Affine) for layer in transport)
+
+
+def refit(
+    posterior: Posterior, pilot: Draws, old: Transport, reach: float, kind: str = "auto", layers: str = "keep"
+) -> tuple[Transport, Draws]:
+    """A new transport, and the pilot in its white coordinates.
+
+    `layers` says which nonlinear ones to choose afresh: "all", the "structural" ones, or none ("keep").
+    Those under a mixture are always kept, since its components lie in their coordinates.
+    """
+    last, outer = old[-1], Transport(old[:-1])
+    draws = outer.whiten(pilot)
+    if isinstance(last, Mixture):
+        last = _refit_mixture(posterior, last, draws, kind, reach)
+    else:
+        assert isinstance(last, Affine)
+        if layers != "keep":
+            before, (_, outer, draws) = draws.moving, select(posterior, pilot, layers == "structural")
+            if len(old) > 1 or outer:  # Carry the old fit over to the new coordinates.
+                ratio = draws.moving.std(0) / before.std(0)
+                last = last.rescaled(np.where(ratio > 0, ratio, 1))._replace(mean=draws.moving.mean(0))
+        last = fit_affine(posterior, draws, last, kind, reach)
+    return outer.then(last), Transport([last]).whiten(draws)

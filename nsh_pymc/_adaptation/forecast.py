@@ -1,0 +1,185 @@
+"""The n-draw cost of a candidate kernel, estimated from draws of the target."""
+
+from functools import partial
+from math import factorial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nsh_pymc._adaptation import walkers
+from nsh_pymc._adaptation.chains import Record, new_record, probe, run, schedule
+from nsh_pymc._adaptation.warmup import Warmup
+from nsh_pymc._kernels.state import Kernel
+from nsh_pymc._native.target import Function
+from nsh_pymc._transport.affine import Affine, identity
+from nsh_pymc._transport.posterior import WALKERS, Posterior
+from nsh_pymc._transport.transport import Draws, Transport
+from nsh_pymc.theory._stationary import mean_correlation, stationary_terms
+
+_LEAST_MOTION = 1e-6  # One minus the highest lag-1 correlation, so that a stuck chain's cost is finite.
+_PROBE_NUMBERS, _LEAST_PROBES = 512, 128  # Coordinates times probes, which sets a mean cost's noise to 5%.
+_UNADJUSTED_DRAWS, _UNADJUSTED_NUMBERS = (
+    (64, 500),
+    2**20,
+)  # For each walker: the range, and a bound on memory.
+_THEORY_MISFIT = 0.5  # At this misfit, Gaussian theory keeps 1/e of its weight against measurement.
+_GRADIENT_WORK, _DRAW_WORK = 2.0, 2.0  # In evaluations of the value alone.
+_LONG_RUN_SAY = 0.1  # The cost at n is at most n however a chain sticks, so the long run must count a little.
+_STEP_DRAWS = 40  # For each walker, to adapt a step to within about a tenth.
+
+
+class Forecast(NamedTuple):
+    """Each power z^k of each coordinate, (order, d), as an autoregression; terms carry their 1/k!.
+
+    `work` is that of one draw, in evaluations of the value alone.
+    """
+
+    squared_bias: np.ndarray
+    variance: np.ndarray
+    lag1: np.ndarray
+    work: float
+
+    def cost(self, n: int) -> np.ndarray:
+        return (self.squared_bias + self.variance * mean_correlation(self.lag1, n)).sum(0)
+
+    def long_run(self) -> np.ndarray:
+        """The variance over that of independent draws, as n grows."""
+        return (self.variance * (1 + self.lag1) / (1 - self.lag1)).sum(0) / self.variance.sum(0)
+
+    def at_equal_work(self) -> float:
+        return _typical_and_worst(self.long_run()) * self.work
+
+    def at_budget(self, n: int) -> float:
+        """The cost at n, over that of independent draws."""
+        return _typical_and_worst(n * self.cost(n) / self.variance.sum(0) + _LONG_RUN_SAY * self.long_run())
+
+
+def _typical_and_worst(costs: np.ndarray) -> float:
+    return float(costs.mean() + costs.max()) / 2
+
+
+def work(evaluations: float, uses_gradient: bool) -> float:
+    return _DRAW_WORK + evaluations * (_GRADIENT_WORK if uses_gradient else 1)
+
+
+def gaussian_powers(lag1: float, order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Mean, variance and lag-1 correlation of z^k, each (order, 1), along a standard Gaussian chain."""
+    means, variances = map(np.array, stationary_terms(lag1, 0.0, 1.0, np.array([1, 2]), order))
+    return means[:, None], variances[:, :1], 2 * variances[:, 1:] / variances[:, :1] - 1
+
+
+def _trust(misfit: float) -> float:
+    """The weight of Gaussian theory against measurement."""
+    return float(np.exp(-((misfit / _THEORY_MISFIT) ** 2)))
+
+
+class Pilot:
+    """Judges kernels in the white coordinates of `transport`, by chains of its own from a warm-up's draws.
+
+    Costs are taken over the coordinates that the last affine fit gives, whose `mean` and `sd` it estimates.
+    """
+
+    def __init__(self, posterior: Posterior, warmup: Warmup, transport: Transport, order: int) -> None:
+        self.posterior, self.warmup, self.transport, self.order = posterior, warmup, transport, order
+        self.white = warmup.white if transport is warmup.transport else transport.whiten(warmup.pilot)
+        self.misfit, self.fit = warmup.misfit(self.white), self._last_fit(transport)
+
+        # On a nearly Gaussian target the warm-up's fit knows the moments better than the draws' averages do.
+        x, best, trust = (
+            self.fit.from_white(self.white.moving),
+            self._last_fit(warmup.transport),
+            _trust(warmup.misfit()),
+        )
+        self.mean = trust * best.mean + (1 - trust) * x.mean(0)
+        self.sd = trust * best.marginal_sd() + (1 - trust) * x.std(0)
+        self._weights = 1 / np.array([[factorial(k)] for k in range(1, order + 1)], float)
+        powers, (means, variances, _) = self._powers(self.white.moving), gaussian_powers(0.0, order)
+        self._means = trust * means + (1 - trust) * powers.mean(1)
+        self._variances = trust * variances + (1 - trust) * powers.var(1)
+
+        # A kernel fails in the tails first, so they get more than their share of the probes.
+        count = WALKERS * (max(_PROBE_NUMBERS // posterior.d, _LEAST_PROBES) // WALKERS)
+        emphasis = 1 + (powers[0] ** 2).max(1)
+        marks = (np.arange(count) + 0.5) / count * emphasis.sum()
+        rows = (
+            np.minimum(np.searchsorted(np.cumsum(emphasis), marks), len(x) - 1).reshape(-1, WALKERS).T.ravel()
+        )
+        self._starts, self._share = self.white.rows(rows), 1 / emphasis[rows]
+        self._before = powers[:, rows] - self._means[:, None]
+        self._held: list[Any] = []
+        self._targets = [
+            transport.pull_back(posterior.target, posterior.width, self._held) for _ in range(WALKERS)
+        ]
+        self._forecasts: dict[tuple[type, Kernel], Forecast] = {}
+
+    def _last_fit(self, transport: Transport) -> Affine:
+        return (
+            transport[-1] if transport and isinstance(transport[-1], Affine) else identity(self.posterior.d)
+        )
+
+    def _powers(self, white: np.ndarray) -> np.ndarray:
+        z = (self.fit.from_white(white) - self.mean) / self.sd
+        return np.cumprod(np.broadcast_to(z, (self.order, *z.shape)), axis=0)
+
+    def adapt(self, explorer: walkers.Explorer) -> float:
+        """The step at which an explorer meets its goal here."""
+        starts = self.white.x.reshape(WALKERS, -1, self.posterior.width)[:, -1]
+        walks = walkers.walk(
+            self.posterior, [self.transport] * WALKERS, [explorer] * WALKERS, starts, _STEP_DRAWS
+        )
+        return walkers.typical_step(walks)
+
+    def forecast(self, move: Kernel, gaussian_lag1: float | None = None) -> Forecast:
+        """`gaussian_lag1` is the correlation of the kernel's jumps on a standard Gaussian, if known."""
+        if (key := (type(move), move)) not in self._forecasts:
+            self._forecasts[key] = self._exact(move, gaussian_lag1) if move.exact else self._unadjusted(move)
+        return self._forecasts[key]
+
+    def _exact(self, move: Kernel, gaussian_lag1: float | None) -> Forecast:
+        """Probe one jump from each start.
+
+        A chain that waits h tries at a point, and whose jumps have correlation c, mixes as if its lag-1
+        correlation were 1 - (1 - c)/h. Weighting h by each power's squared deviation finds a kernel that
+        sticks in a tail without waiting for a chain to get there, which a short run's ESS cannot do.
+        """
+        posterior, starts, share = self.posterior, self._starts, self._share
+        ends, waits, jobs, counts = Draws(*map(np.empty_like, starts)), np.empty(len(share)), [], []
+        for i, (target, rng) in enumerate(zip(self._targets, posterior.walker_rngs, strict=True)):
+            own = slice(i * len(share) // WALKERS, (i + 1) * len(share) // WALKERS)
+            chain = posterior.chain(starts.x[0], move.scratch_rows)
+            jobs.append(
+                partial(probe, target, move, chain, rng, starts.rows(own), ends.rows(own), waits[own])
+            )
+            counts.append(chain.n_evals)
+        posterior.run(jobs, counts, 2 * len(share))
+        before, after = self._before, self._powers(ends.moving) - self._means[:, None]
+        wait = (share * waits) @ before**2 / (share @ before**2)
+        jump = (share / waits) @ (after - before) ** 2 / ((share / waits) @ (after**2 + before**2))
+
+        if gaussian_lag1 is not None:  # Where target and fit agree, theory gives the jumps without noise.
+            trust = _trust(self.misfit) * (share.sum() / (share @ waits)) ** 2
+            jump = trust * (1 - gaussian_powers(gaussian_lag1, self.order)[2]) + (1 - trust) * jump
+        lag1 = 1 - np.fmax(jump / wait, _LEAST_MOTION)
+        evaluations = sum(int(count[0]) for count in counts) / waits.sum()
+        return Forecast(
+            np.zeros_like(lag1), self._variances * self._weights, lag1, work(evaluations, move.uses_gradient)
+        )
+
+    def _unadjusted(self, move: Kernel) -> Forecast:
+        """Run the chain, always on the same noise, so that the cost is smooth in the kernel's parameters."""
+        posterior, jobs, counts = self.posterior, [], []
+        length = int(np.clip(_UNADJUSTED_NUMBERS // posterior.d, *_UNADJUSTED_DRAWS))
+        record = new_record((WALKERS, length), posterior.d)
+        for i, (target, *rows) in enumerate(zip(self._targets, *record, strict=True)):
+            chain = posterior.chain(self.white.x[i * len(self.white.x) // WALKERS], move.scratch_rows)
+            rng, plan = np.random.default_rng(i), schedule(move, components=1)
+            jobs.append(partial(run, target, move, plan, chain, rng, True, Function(), Record(*rows)))
+            counts.append(chain.n_evals)
+        posterior.run(jobs, counts, WALKERS * length)
+        powers = self._powers(record.values)
+        mean, variance = powers.mean((1, 2)), powers.var((1, 2))
+        lag1 = 1 - np.fmax((np.diff(powers, axis=2) ** 2).mean((1, 2)) / (2 * variance), _LEAST_MOTION)
+        noise = variance * mean_correlation(lag1, WALKERS * length)
+        bias = np.inf if record.diverging.any() else np.maximum((mean - self._means) ** 2 - noise, 0)
+        effort = work(record.n_evals.mean(), move.uses_gradient)
+        return Forecast(bias * self._weights, variance * self._weights, np.maximum(lag1, -1), effort)

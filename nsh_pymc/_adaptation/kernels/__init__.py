@@ -1,1 +1,0 @@
-"""Kernels with the affine fit inlined."""

@@ -1,0 +1,101 @@
+"""One call of `Sampler.sample`: its chains, their draws, and the checks of them."""
+
+import numpy as np
+import psutil
+from arviz_stats.base import array_stats
+
+from nsh_pymc._adaptation.chains import Record, new_record
+from nsh_pymc._diagnostics.checks import Problem, problems
+from nsh_pymc._drivers.runs import Chains
+from nsh_pymc._model.outputs import Outputs
+from nsh_pymc._native.threads import Workers
+
+_MOST_GROWTH = 100  # `target_ess` lengthens a run at most this many times,
+_LEAST_EXTENSION, _MOST_EXTENSION = 0.1, 9.0  # by these shares at a time, as an early ESS is rough.
+_OVERSHOOT = 1.1  # So that one extension usually suffices.
+_LEAST_FOR_ESS = 10  # Draws a chain. With fewer, ArviZ's ESS ignores the data.
+_TAIL_PROBABILITIES = (0.05, 0.95)
+_SMALL = 2**26  # Bytes that are not worth asking the system about.
+
+
+def _bytes(chains: int, draws: int, width: int) -> int:
+    return chains * draws * sum(array.nbytes for array in new_record((1,), width))
+
+
+def check_memory(chains: int, draws: int, width: int) -> None:
+    if (needed := _bytes(chains, draws, width)) > _SMALL and needed > (
+        free := psutil.virtual_memory().available
+    ):
+        raise MemoryError(
+            f"{chains} chains of {draws:,} draws of {width:,} values need {needed / 1e9:,.1f} GB, and "
+            f"{free / 1e9:,.1f} GB is free. Ask for fewer draws or chains, or fewer variables (var_names)."
+        )
+
+
+def _salvage(record: Record, done: np.ndarray) -> Record:
+    """The largest rectangle of draws in chains of unequal length."""
+    length = max(done, key=lambda length: length * (done >= length).sum())
+    return Record(*(array[done >= length, :length] for array in record))
+
+
+def _least_ess(values: np.ndarray) -> tuple[float, int]:
+    """ArviZ's bulk or tail ESS, whichever is less, at the column where it is least; and that column."""
+    varying = np.flatnonzero(np.ptp(values, axis=(0, 1)) > 0)
+    if not varying.size or values.shape[1] < _LEAST_FOR_ESS:
+        return 1.0, 0
+    x = np.moveaxis(values, 2, 0)
+    sizes = [
+        np.fmin(array_stats.ess(x[i]), array_stats.ess(x[i], method="tail", prob=_TAIL_PROBABILITIES))
+        for i in varying
+    ]
+    worst = int(np.argmin(np.nan_to_num(sizes, nan=np.inf)))
+    return float(sizes[worst]), int(varying[worst])
+
+
+class Run:
+    """The kept draws of some chains. After Ctrl-C it holds those made so far, and is `interrupted`."""
+
+    def __init__(self, chains: Chains, draws: int, outputs: Outputs, pool: Workers) -> None:
+        self.chains, self._outputs, self._pool, self.interrupted = chains, outputs, pool, False
+        self.record = self._draw(draws, must_draw=True)
+        self._unmet: list[Problem] = []
+
+    def _draw(self, draws: int, must_draw: bool = False) -> Record:
+        chains = self.chains
+        record = new_record((len(chains.states), draws), self._outputs.width)
+        self._pool.track("Sampling", record.lp.size, lambda: int(chains.done.sum()))
+        try:
+            chains.advance(record)
+        except KeyboardInterrupt:
+            if must_draw and not chains.done.any():
+                raise
+            self.interrupted = True
+            return _salvage(
+                record, chains.done if must_draw else np.full(len(chains.done), chains.done.min())
+            )
+        return record
+
+    def extend(self, target_ess: float, scored: np.ndarray) -> None:
+        """Go on until the `scored` columns all have this ESS, or until a cap."""
+        count, length = self.record.lp.shape
+        fitting = psutil.virtual_memory().available // (2 * _bytes(count, 1, self._outputs.width))
+        cap = min(_MOST_GROWTH * length, fitting)
+        while not self.interrupted:
+            (ess, worst), length = _least_ess(self.record.values[..., scored]), self.record.lp.shape[1]
+            if not ess < target_ess:
+                return
+            if length >= cap:
+                message = (
+                    f"target_ess was not reached in {self._outputs.name_of(scored[worst])}: {length:,} draws "
+                    f"a chain are worth {ess:,.0f}. A run stops at {_MOST_GROWTH} times `draws`, or when "
+                    "memory is short, so raise draws, or keep fewer variables with var_names."
+                )
+                self._unmet = [Problem(message)]
+                return
+            share = np.clip(_OVERSHOOT * target_ess / ess - 1, _LEAST_EXTENSION, _MOST_EXTENSION)
+            more = self._draw(min(int(share * length) + 1, cap - length))
+            self.record = Record(*(np.hstack(pair) for pair in zip(self.record, more, strict=True)))
+
+    def problems(self) -> list[Problem]:
+        stats = self.chains.statistics(self.record)
+        return problems(self.record.values, stats, self._outputs.name_of) + self._unmet

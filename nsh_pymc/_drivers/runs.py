@@ -1,0 +1,112 @@
+"""What the compiled path and the step methods share: a model's posterior, and frozen chains on it."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from nsh_pymc._adaptation.chains import Record, new_record, run
+from nsh_pymc._adaptation.choose import Tuning
+from nsh_pymc._adaptation.cure import Failure
+from nsh_pymc._adaptation.warmup import Warmup
+from nsh_pymc._diagnostics.checks import Problem
+from nsh_pymc._kernels.linear_gaussian import LinearGaussian
+from nsh_pymc._model.density import Density
+from nsh_pymc._model.structure.levels import Hierarchy
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function
+from nsh_pymc._transport.affine import Affine
+from nsh_pymc._transport.posterior import Posterior, Runner
+
+_SETTLING, _BIASED_SETTLING = (
+    0.02,
+    0.2,
+)  # Shares of `tune`: to part chains that start close, or to reach a new law.
+
+
+def posterior_of(
+    density: Density,
+    hierarchy: Hierarchy | None,
+    value_only: bool,
+    guard: Guard,
+    rng: np.random.Generator,
+    runner: Runner | None = None,
+) -> Posterior:
+    """The model on its data as they are now. It is valid while `guard` lives."""
+    sizes = {density.model.values_to_rvs[v].name: prod(density.shapes[v.name]) for v in density.moving}
+    target, levels = density.bind(guard, value_only), hierarchy.bind(guard) if hierarchy else []
+    return Posterior(target, sizes, density.width + 1, density.work, levels, guard, rng, runner)
+
+
+class Chains:
+    """Chains of a frozen sampler, from white points `z`."""
+
+    def __init__(self, posterior: Posterior, tuning: Tuning, z: np.ndarray, outputs: Function) -> None:
+        self.tuning, self._posterior, self._held = tuning, posterior, list[Any]()
+        move, transport = tuning.choice[:2]
+        self.states = [posterior.chain(row, move.scratch_rows) for row in z]
+        self._rngs = posterior.rng.spawn(len(z))
+        self._targets = [transport.pull_back(posterior.target, posterior.width, self._held) for _ in z]
+        self._expansions = [transport.push(outputs, posterior.width, self._held) for _ in z]
+        self._plan = tuning.schedule
+        # A constant in the energy means nothing, and without the fit's a Gaussian's energy is half a χ².
+        has_volume = transport and isinstance(transport[-1], Affine) and self._plan.evaluates
+        self._log_volume = transport[-1].log_volume if has_volume else 0.0  # type: ignore[attr-defined]
+        self.stale = True
+        """Whether the target or a position has changed since the last transition."""
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.array([state.current.z for state in self.states])
+
+    @property
+    def done(self) -> np.ndarray:
+        """The draws that each chain has made in the present or the last call of `advance`."""
+        return np.array([state.n_draws[0] for state in self.states])
+
+    def advance(self, record: Record) -> None:
+        """Fill a record (chain, draw, ...). One with no columns of values skips the outputs."""
+        move, jobs = self.tuning.choice.move, []
+        for i, rows in enumerate(zip(*record, strict=True)):
+            expand = self._expansions[i] if record.values.shape[2] else Function()
+            arguments = self._targets[i], move, self._plan, self.states[i], self._rngs[i], self.stale, expand
+            jobs.append(partial(run, *arguments, Record(*rows)))
+            self.states[i].n_draws[0] = 0
+        steps = getattr(move, "leapfrog_steps", 1) * self._plan.repeats
+        try:
+            self._posterior.run(jobs, [state.n_evals for state in self.states], steps * record.lp.size)
+        finally:
+            record.energy[...] += self._log_volume
+        self.stale = False
+
+    def statistics(self, record: Record) -> dict[str, Any]:
+        """The entries of `sample_stats`."""
+        stats = {k: v for k, v in record._asdict().items() if v.ndim == 2} | self.tuning.stats()
+        if "step_size" in stats:
+            stats.setdefault("leapfrog_steps", record.n_evals.copy())
+        return stats
+
+
+def settled(
+    posterior: Posterior, warmup: Warmup, tuning: Tuning, count: int, tune: int, outputs: Function
+) -> Chains:
+    """Chains that begin in their stationary law."""
+    move, transport = tuning.choice[:2]
+    z = transport.inverse(
+        warmup.pilot.x[np.linspace(len(warmup.pilot.x) - 1, 0, count, endpoint=False, dtype=int)]
+    )
+    if isinstance(move, LinearGaussian) and not move.exact:  # Its law is known, and it may mix very slowly.
+        sd = move.noise / np.sqrt(1 - move.coupling**2)
+        z[:, : posterior.d] = sd * posterior.rng.standard_normal((count, posterior.d))
+    chains = Chains(posterior, tuning, z, outputs)
+    chains.advance(new_record((count, int(tune * (_SETTLING if move.exact else _BIASED_SETTLING))), 0))
+    return chains
+
+
+def failure(found: Sequence[Problem]) -> Failure | None:
+    """What a cure should mend; None if there is nothing that one could."""
+    if curable := [problem for problem in found if problem.curable]:
+        return Failure(any(p.diverged for p in curable), max(p.shortfall for p in curable))
+    return None

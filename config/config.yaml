@@ -36,9 +36,11 @@ sweeps:
       - method: linear_gaussian
         coupling: [auto, 0, 0.5]
       - method: langevin
+        reparametrize: [auto, none]
       - method: langevin
         leapfrog_steps: 3
-        step_size: [0.25, 0.5, 1]
+        step_size: [0.25, 0.5]
+      - method: walnuts
 
 # Run every built-in study. Their settings and defaults are in workflow/schemas/studies/.
 all_studies: true

@@ -9,14 +9,16 @@ if TYPE_CHECKING:
     from nsh_pymc._diagnostics.estimate import estimate
     from nsh_pymc._diagnostics.plots import plot_cost, plot_weights
     from nsh_pymc._diagnostics.summary import summary
-    from nsh_pymc._drivers.compiled import compile, sample
+    from nsh_pymc._drivers.compiled import Sampler
     from nsh_pymc._drivers.filter import Filter
+    from nsh_pymc._drivers.sample import compile, sample
     from nsh_pymc._drivers.step import Langevin, LinearGaussian
 
 __all__ = [
     "Filter",
     "Langevin",
     "LinearGaussian",
+    "Sampler",
     "SamplingWarning",
     "compile",
     "estimate",
@@ -33,12 +35,13 @@ _HOMES = {
     "Filter": "_drivers.filter",
     "Langevin": "_drivers.step",
     "LinearGaussian": "_drivers.step",
+    "Sampler": "_drivers.compiled",
     "SamplingWarning": "_diagnostics.checks",
-    "compile": "_drivers.compiled",
+    "compile": "_drivers.sample",
     "estimate": "_diagnostics.estimate",
     "plot_cost": "_diagnostics.plots",
     "plot_weights": "_diagnostics.plots",
-    "sample": "_drivers.compiled",
+    "sample": "_drivers.sample",
     "summary": "_diagnostics.summary",
 }
 

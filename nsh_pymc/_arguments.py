@@ -5,6 +5,10 @@ from numbers import Integral
 from typing import Any
 
 
+class Unserved(ValueError):
+    """A request that PyMC's own samplers can serve, and ours cannot. Its first sentence says which."""
+
+
 def whole(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, but is {value!r}.")

@@ -1,13 +1,15 @@
 """Whole chains, compiled."""
 
 import os
-from collections.abc import Sequence
+import pickle
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from numbers import Real
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -22,17 +24,20 @@ from nsh_pymc._adaptation.warmup import Warmup, warm_up
 from nsh_pymc._arguments import whole
 from nsh_pymc._diagnostics.checks import Problem, bias_note, warn
 from nsh_pymc._drivers.compiled_run import Run, check_memory
+from nsh_pymc._drivers.idata import Additions
+from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
 from nsh_pymc._drivers.runs import Chains, failure, posterior_of, settled
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.threads import workers
+from nsh_pymc._results import STAMP
 from nsh_pymc._transport.posterior import WALKERS, Posterior
 from nsh_pymc._transport.transport import apply
 
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
-_CHAINS = 4
+_CHAINS, _TUNE = 4, 1000
 
 
 class _Kept(NamedTuple):
@@ -49,7 +54,11 @@ class _Kept(NamedTuple):
 
 
 class Sampler:
-    """A compiled model, as made by `compile`."""
+    """A compiled model, as made by `nsh.compile`.
+
+    It can be pickled, with its tuning and its chains' positions. The copy has its own `model`, and compiles
+    that at its first call.
+    """
 
     def __init__(self, model: pm.Model | None, for_reuse: bool, rewrites: bool) -> None:
         self._for_reuse = for_reuse
@@ -65,6 +74,29 @@ class Sampler:
         self._outputs: dict[Any, tuple[Outputs, int]] = {}
         self._last: _Kept | None = None
 
+    @property
+    def model(self) -> pm.Model:
+        """The model that is sampled, for `pm.set_data`."""
+        return self._density.model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code does not survive pickling, and a model needs cloudpickle."""
+        last, now = None if self._density.is_outdated() else self._last, self._density.data_version()
+        if last:  # The copy counts the versions of its data from 0.
+            last = last._replace(
+                tuned_version=last.tuned_version - now, centred_version=last.centred_version - now
+            )
+        return STAMP | {
+            "model": cloudpickle.dumps(self.model),
+            "rewrites": self._density.rewrites,
+            "last": last,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._read(pickle.loads(state["model"]), state["rewrites"])
+        self._for_reuse, self._last = True, state["last"]
+
+    @takes_pymc_keywords
     def sample(
         self,
         draws: int = 1000,
@@ -82,58 +114,25 @@ class Sampler:
         reparametrize: str | None = "auto",
         order: int = 2,
         objective: str = "moments",
-        tune: int = 1000,
+        tune: int | None = None,
         chains: int | None = None,
         cores: int | None = None,
         initvals: Any = None,
         var_names: Sequence[str] | None = None,
         random_seed: Any = None,
         progressbar: bool = True,
+        quiet: bool = False,
+        compute_convergence_checks: bool = True,
+        idata_kwargs: Mapping[str, Any] | None = None,
         reuse_tuning: bool = False,
     ) -> xr.DataTree:
-        """Warm up, tune for a budget of `n` draws, and run the chains. Ctrl-C returns the draws so far.
+        """Sample the model on its data as they are now, with the keywords and the result of `nsh.sample`.
 
         Parameters
         ----------
-        draws
-            Kept draws per chain.
-        n
-            The budget: how many consecutive draws one decision rests on. Default: `draws`.
-        method
-            "auto", "linear_gaussian", "langevin", or the robust "walnuts".
-        exact
-            False drops the Metropolis correction, trading bias for variance.
-        coupling, noise, step_size, leapfrog_steps
-            Held fixed if given, in the preconditioner's units; otherwise tuned.
-        target_accept
-            Take the robust kernel, with this goal for its acceptance statistic. Higher is more cautious.
-        target_ess
-            Go on past `draws` until every element has this bulk and tail ESS, for at most 100 times as long.
-        precondition
-            "auto", "dense", "low_rank", "diagonal", or None for raw coordinates.
-        reparametrize
-            "auto" learns a nonlinear transport that makes the posterior more nearly Gaussian. None keeps the
-            affine fit alone. Results are always in the model's own variables.
-        order, objective
-            The cost counts moments up to `order`. "kl" tunes the unadjusted linear-Gaussian chain on the
-            joint KL divergence instead.
-        tune
-            The most warm-up draws per walker. With 0, chains begin at their starts, and whatever is left to
-            be tuned gets a minimal warm-up on the side.
-        chains, cores, initvals, var_names, random_seed, progressbar
-            As in `pm.sample`, with 4 chains by default. Variables in `initvals` are not jittered.
         reuse_tuning
             Continue the last call's chains with its parameters and no warm-up. After `pm.set_data`, the fit
             is recentred first.
-
-        Returns
-        -------
-        The DataTree that `pm.sample` returns, with the tuned parameters and predicted cost in `sample_stats`.
-
-        Warns
-        -----
-        SamplingWarning
-            If the draws should not be trusted.
         """
         settings = Settings(
             n=n,
@@ -149,14 +148,18 @@ class Sampler:
             order=order,
             objective=objective,
         )
-        draws, tune = whole("draws", draws), whole("tune", tune, 0)
+        draws, tune = whole("draws", draws), _TUNE if tune is None else whole("tune", tune, 0)
         chains = whole("chains", chains) if chains is not None else None
         cores = whole("cores", cores) if cores is not None else min(os.cpu_count() or 1, WALKERS)
         if target_ess is not None and not (isinstance(target_ess, Real) and 0 < target_ess < inf):
             raise ValueError(f"target_ess must be a positive number, or None, but is {target_ess!r}.")
         if self._density.is_outdated():
-            self._read(self._density.model, self._density.rewrites)
-        density, outputs = self._density, self._current_outputs(var_names)
+            self._read(self.model, self._density.rewrites)
+        additions = Additions(self.model, idata_kwargs, var_names) if idata_kwargs else None
+        density, outputs = (
+            self._density,
+            self._current_outputs(additions.var_names if additions else var_names),
+        )
         kept = self._reusable(settings, chains) if reuse_tuning else None
         settings = kept.settings if kept else replace(settings, n=n or draws)
         families = eligible(settings, density.has_gradient)
@@ -166,7 +169,7 @@ class Sampler:
         rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
         heavy = chains * draws * density.work > _WORTH_COMPILING and not families[0].needs_gradient
         hierarchy = self._hierarchy if settings.reparametrizes else None
-        with Guard() as guard, workers(cores, progressbar, guard) as pool:
+        with Guard() as guard, workers(cores, progressbar and not quiet, guard) as pool:
             posterior = posterior_of(density, hierarchy, self._for_reuse or heavy, guard, rng, pool.run)
             expand, began = outputs.native.bind(guard), perf_counter()
 
@@ -203,8 +206,10 @@ class Sampler:
             "bias": bias_note(stats) or "none",
             "warnings": "\n".join(found),
         }
-        warn(found)
-        return outputs.tree(run.record.values, stats, attrs, reference)
+        if compute_convergence_checks and not quiet:
+            warn(found)
+        tree = outputs.tree(run.record.values, stats, attrs, reference)
+        return additions.add_to(tree) if additions else tree
 
     def _current_outputs(self, var_names: Sequence[str] | None) -> Outputs:
         key = (var_names,) if isinstance(var_names, str) else None if var_names is None else tuple(var_names)
@@ -274,19 +279,3 @@ class Sampler:
         else:
             attempt(None, papers_chain(settings, n, posterior.has_gradient))
         return last
-
-
-def compile(model: pm.Model | None = None, *, rewrites: bool = True) -> Sampler:
-    """Compile a model (default: the one in context) once, for many calls of ``.sample``.
-
-    Later calls see `pm.set_data` without compiling again, unless a free variable changes shape.
-    ``rewrites=False`` leaves the density to PyTensor's own compiler.
-    """
-    return Sampler(model, for_reuse=True, rewrites=rewrites)
-
-
-def sample(
-    draws: int = 1000, *, model: pm.Model | None = None, rewrites: bool = True, **keywords: Any
-) -> xr.DataTree:
-    """Compile a model (default: the one in context) and sample it, with the keywords of `Sampler.sample`."""
-    return Sampler(model, for_reuse=False, rewrites=rewrites).sample(draws, **keywords)

@@ -1,0 +1,112 @@
+"""The two ways into the compiled path."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+from nsh_pymc._drivers.compiled import Sampler
+from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
+
+
+def compile(model: pm.Model | None = None, *, rewrites: bool = True) -> Sampler:
+    """Compile a model (default: the one in context) once, for many calls of `Sampler.sample`.
+
+    Later calls see `pm.set_data` without compiling again, unless a free variable changes shape.
+    ``rewrites=False`` leaves the density to PyTensor's own compiler.
+    """
+    return Sampler(model, for_reuse=True, rewrites=rewrites)
+
+
+# Editors read only the source, so the keywords of `Sampler.sample` are spelled out. A test keeps them alike.
+@takes_pymc_keywords
+def sample(
+    draws: int = 1000,
+    *,
+    n: int | None = None,
+    method: str = "auto",
+    exact: bool = True,
+    coupling: float | None = None,
+    noise: float | None = None,
+    step_size: float | None = None,
+    leapfrog_steps: int | None = None,
+    target_accept: float | None = None,
+    target_ess: float | None = None,
+    precondition: str | None = "auto",
+    reparametrize: str | None = "auto",
+    order: int = 2,
+    objective: str = "moments",
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    initvals: Any = None,
+    var_names: Sequence[str] | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    quiet: bool = False,
+    compute_convergence_checks: bool = True,
+    idata_kwargs: Mapping[str, Any] | None = None,
+    model: pm.Model | None = None,
+    rewrites: bool = True,
+) -> xr.DataTree:
+    """Compile a model, tune for a budget of `n` draws, and run the chains.
+
+    Ctrl-C returns the draws so far. Any other keyword of `pm.sample` is taken if it asks for nothing more,
+    and is otherwise refused with a hint.
+
+    Parameters
+    ----------
+    draws
+        Kept draws per chain.
+    n
+        The budget: how many consecutive draws one decision rests on. Default: `draws`.
+    method
+        "auto", "linear_gaussian", "langevin", or the robust "walnuts".
+    exact
+        False drops the Metropolis correction, trading bias for variance.
+    coupling, noise, step_size, leapfrog_steps
+        Held fixed if given, in the preconditioner's units; otherwise tuned.
+    target_accept
+        Take the robust kernel, with this goal for its acceptance statistic. Higher is more cautious.
+        ``nuts={"target_accept": ...}`` means the same.
+    target_ess
+        Go on past `draws` until every element has this bulk and tail ESS, for at most 100 times as long.
+    precondition
+        "auto", "dense", "low_rank", "diagonal", or None for raw coordinates.
+    reparametrize
+        "auto" learns a nonlinear transport that makes the posterior more nearly Gaussian. None keeps the
+        affine fit alone. Results are always in the model's own variables.
+    order, objective
+        The cost counts moments up to `order`. "kl" tunes the unadjusted linear-Gaussian chain on the
+        joint KL divergence instead.
+    tune
+        The most warm-up draws per walker; 1000 by default. With 0, chains begin at their starts, and
+        whatever is left to be tuned gets a minimal warm-up on the side.
+    chains, cores, initvals, var_names, random_seed, progressbar
+        As in `pm.sample`, with 4 chains by default. Variables in `initvals` are not jittered.
+    quiet
+        Show neither progress nor warnings.
+    compute_convergence_checks
+        False gives no warnings. A run that fails its checks is still cured, and what they find stays in the
+        posterior's attribute `warnings`.
+    idata_kwargs
+        As in `pm.sample`: "log_likelihood", "log_prior", "include_transformed", "coords" and "dims".
+    model
+        Default: the one in context.
+    rewrites
+        False leaves the density to PyTensor's own compiler.
+
+    Returns
+    -------
+    xarray.DataTree
+        What `pm.sample` returns, with the tuned parameters and predicted cost in `sample_stats`.
+
+    Warns
+    -----
+    SamplingWarning
+        If the draws should not be trusted.
+    """
+    keywords = dict(locals())
+    del keywords["model"], keywords["rewrites"]
+    return Sampler(model, for_reuse=False, rewrites=rewrites).sample(**keywords)

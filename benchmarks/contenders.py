@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -14,8 +15,9 @@ CHAINS, CORES = 4, 2
 Run = Callable[[int, int], xr.DataTree]
 
 
-def compiled(model: pm.Model, **settings: Any) -> Run:
-    sample = partial(nsh.compile(model).sample, chains=CHAINS, cores=CORES, progressbar=False, **settings)
+def compiled(model: pm.Model, cores: int = CORES, rewrites: bool = True, **settings: Any) -> Run:
+    sampler = nsh.compile(model, rewrites=rewrites)
+    sample = partial(sampler.sample, chains=CHAINS, cores=cores, progressbar=False, **settings)
     return lambda draws, seed: sample(draws, random_seed=seed)
 
 
@@ -30,12 +32,41 @@ def in_pymc(step_class: type, model: pm.Model) -> Run:
     return lambda draws, seed: sample(draws, step=step, initvals=starts, random_seed=seed)
 
 
-def nutpie(adaptation: str, model: pm.Model) -> Run:
+def nutpie(adaptation: str, model: pm.Model, cores: int = CORES) -> Run:
     import nutpie
 
-    options = {"chains": CHAINS, "cores": CORES, "progress_bar": False, "save_warmup": False}
+    options = {"chains": CHAINS, "cores": cores, "progress_bar": False, "save_warmup": False}
     sample = partial(nutpie.sample, nutpie.compile_pymc_model(model), adaptation=adaptation, **options)
     return lambda draws, seed: sample(draws=draws, seed=seed)
+
+
+@numba.njit
+def _expand(function: Any, x: np.ndarray, out: np.ndarray, data: np.ndarray) -> None:
+    for row in range(len(x)):
+        function(x.shape[1], out.shape[1], x[row].ctypes, out[row].ctypes, data.ctypes)
+
+
+def walnutpie(model: pm.Model) -> Run:
+    """It has no PyMC front end, so it gets nutpie's compiled density and starts. It runs a thread a chain."""
+    import nutpie
+    from walnutpie import logp_cfunc_type, walnuts_pyfunc
+
+    built = nutpie.compile_pymc_model(model)
+    data = built.user_data.reshape(1).view(np.uint8)
+    density = logp_cfunc_type(built.compiled_logp_func.address), data.ctypes.data
+
+    def run(draws: int, seed: int) -> xr.DataTree:
+        starts = np.array([built.initial_point_func(seed * CHAINS + chain) for chain in range(CHAINS)])
+        lengths = {"min_sampling_iter": draws, "max_sampling_iter": draws}
+        x = np.vstack(walnuts_pyfunc(density, inits=starts, num_chains=CHAINS, seed=seed, **lengths))
+        _expand(built.compiled_expand_func.ctypes, x, out := np.empty((len(x), built.n_expanded)), data)
+        posterior = {
+            name: (("chain", "draw", f"{name}_element"), out[:, part].reshape(CHAINS, draws, -1))
+            for name, part, _ in zip(*built.shape_info, strict=True)
+        }
+        return xr.DataTree.from_dict({"posterior": xr.Dataset(posterior)})
+
+    return run
 
 
 def mala(model: pm.Model) -> Run:
@@ -83,8 +114,10 @@ def mala(model: pm.Model) -> Run:
 
 CONTENDERS: dict[str, Callable[[pm.Model], Run]] = {
     "compiled": compiled,
+    "compiled, no rewrites": partial(compiled, rewrites=False),
     "nutpie diag": partial(nutpie, "diag"),
     "nutpie low_rank": partial(nutpie, "low_rank"),
+    "walnutpie": walnutpie,
     "BlackJAX MALA": mala,
     "LinearGaussian step": partial(in_pymc, nsh.LinearGaussian),
     "Langevin step": partial(in_pymc, nsh.Langevin),

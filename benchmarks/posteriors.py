@@ -79,13 +79,13 @@ POSTERIORS = {
 }
 
 
-def _read(folder: Path, name: str) -> dict:
+def read(folder: Path, name: str) -> dict:
     with zipfile.ZipFile(folder / f"{name}.json.zip") as archive:
         return json.loads(archive.read(f"{name}.json"))
 
 
 def model(database: Path, name: str) -> pm.Model:
-    data = _read(database / "posterior_database/data/data", name.split("-")[0])
+    data = read(database / "posterior_database/data/data", name.split("-")[0])
     with pm.Model() as built:
         POSTERIORS[name]({key: np.array(value, float) for key, value in data.items()})
     return built
@@ -97,7 +97,7 @@ def reference(database: Path, name: str) -> dict[str, np.ndarray]:
         options = {"target_accept": 0.9, "random_seed": 0, "progressbar": False}
         posterior = pm.sample(10_000, chains=4, model=model(database, name), **options)["posterior"]
         return {str(variable): x.values.reshape(40_000, -1) for variable, x in posterior.items()}
-    chains = _read(database / "posterior_database/reference_posteriors/draws/draws", name)
+    chains = read(database / "posterior_database/reference_posteriors/draws/draws", name)
     columns: dict[str, list[np.ndarray]] = {}
     for label in chains[0]:
         columns.setdefault(label.split("[")[0], []).append(np.concatenate([c[label] for c in chains]))

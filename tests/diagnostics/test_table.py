@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import nsh_pymc as nsh
+from nsh_pymc._diagnostics.checks import Problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
 
@@ -36,11 +37,7 @@ def tree():
 @pytest.fixture
 def warned(tree, monkeypatch):
     """A summary with one warning on the whole run, and one on two rows."""
-
-    class Message(str):
-        columns = (1, 2)
-
-    found = ["Diverged: try again.", Message("Slow in <i>two</i>: draw more.")]
+    found = [Problem("Diverged: try again."), Problem("Slow in <i>two</i>: draw more.", (1, 2))]
     monkeypatch.setattr(import_module("nsh_pymc._diagnostics.summary"), "problems", lambda *_: found)
     return nsh.summary(tree, n=10)
 

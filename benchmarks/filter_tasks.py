@@ -9,7 +9,8 @@ import pandas as pd
 import pymc as pm
 
 import nsh_pymc as nsh
-from nsh_pymc._studies._tracking import Volatility, bootstrap
+from nsh_pymc._studies._reference_filters import bootstrap
+from nsh_pymc._studies._tracking import Volatility
 from nsh_pymc.neural import bin_spikes, fit_tuning_curves
 
 

@@ -1,14 +1,13 @@
 """One-step models that the tracking studies share, and the filters that they are compared with."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from scipy.signal import lfilter
-from scipy.special import softmax
 
+from nsh_pymc._studies._reference_filters import forward_backward, grid_moments
 from nsh_pymc.neural._population import Population
 
 PERSISTENCE, PROCESS_VARIANCE = 0.9, 6.84
@@ -90,7 +89,7 @@ class Volatility(NamedTuple):
     def move(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.persistence * x + self.sd * rng.standard_normal(x.shape)
 
-    def log_likelihood(self, x: np.ndarray, y: float) -> np.ndarray:
+    def log_likelihood(self, x: np.ndarray, y: Any) -> np.ndarray:
         return -(x + y**2 * np.exp(-x)) / 2
 
     def simulate(self, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -101,13 +100,8 @@ class Volatility(NamedTuple):
         """The exact filter's means and sds, on a grid."""
         grid = np.linspace(-8, 8, 401) * self.sd / np.sqrt(1 - self.persistence**2)
         transition = np.exp(-(((grid[:, None] - self.persistence * grid) / self.sd) ** 2) / 2)
-        beliefs = np.zeros((len(y), grid.size))
-        beliefs[-1, grid.size // 2] = 1
-        for t, observation in enumerate(y):
-            beliefs[t] = transition @ beliefs[t - 1] * softmax(self.log_likelihood(grid, observation))
-            beliefs[t] /= beliefs[t].sum()
-        mean = beliefs @ grid
-        return mean, np.sqrt(beliefs @ grid**2 - mean**2)
+        first, logs = np.eye(grid.size)[grid.size // 2], self.log_likelihood(grid, y[:, None])
+        return grid_moments(forward_backward(first, transition, logs).filtered, grid)
 
 
 def source_model(neurons: Population) -> pm.Model:
@@ -142,26 +136,3 @@ def source_kalman(neurons: Population, counts: np.ndarray) -> tuple[np.ndarray, 
 def moments(tree: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
     """The filtered means and sds of `x`."""
     return tree["filtered/x_mean"].data, tree["filtered/x_sd"].data
-
-
-def bootstrap(
-    particles: np.ndarray,
-    move: Callable[[np.ndarray, np.random.Generator], np.ndarray],
-    log_likelihood: Callable[[np.ndarray, Any], np.ndarray],
-    series: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The means and sds of a bootstrap filter that resamples systematically at every step."""
-    count = len(particles)
-    means, sds = np.empty((2, len(series), *particles.shape[1:]))
-    for t, observation in enumerate(series):
-        particles = move(particles, rng)
-        logs = np.maximum(log_likelihood(particles, observation), -1e300)
-        weights = np.exp(logs - logs.max())
-        weights /= weights.sum()
-        means[t] = weights @ particles
-        sds[t] = np.sqrt(weights @ (particles - means[t]) ** 2)
-        particles = particles[
-            np.searchsorted(weights.cumsum()[:-1], (np.arange(count) + rng.random()) / count)
-        ]
-    return means, sds

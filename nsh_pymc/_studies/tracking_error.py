@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import nsh_pymc as nsh
 from nsh_pymc._figures import panels
-from nsh_pymc._studies import _tracking
+from nsh_pymc._studies import _reference_filters, _tracking
 from nsh_pymc._studies._drawing import legend
 from nsh_pymc._studies._text import table
 
@@ -38,7 +38,7 @@ def _score(world: Any, x: np.ndarray, y: np.ndarray, budgets: np.ndarray, rng: n
             (mean, sd), work = _tracking.moments(tree), tree["sample_stats/n_evals"].data.sum() / len(y)
         else:
             particles, work = np.zeros((n, *x.shape[1:])), n
-            mean, sd = _tracking.bootstrap(particles, world.move, world.log_likelihood, y, rng)
+            mean, sd = _reference_filters.bootstrap(particles, world.move, world.log_likelihood, y, rng)
         excess = np.mean(((mean - exact) / exact_sd) ** 2)
         scores[:, i, j] = np.mean((mean - x) ** 2) ** 0.5, excess, np.mean(sd / exact_sd), work
     names = ("rmse", "excess", "sd_ratio", "n_evals")

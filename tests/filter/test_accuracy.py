@@ -7,7 +7,8 @@ from statsmodels.datasets import nile
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import nsh_pymc as nsh
-from nsh_pymc._studies._tracking import Linear, Volatility, bootstrap
+from nsh_pymc._studies._reference_filters import bootstrap
+from nsh_pymc._studies._tracking import Linear, Volatility
 
 
 def excess(mean, exact, sd):

@@ -6,7 +6,8 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special
 
-from nsh_pymc._studies._tracking import Linear, bootstrap
+from nsh_pymc._studies._reference_filters import bootstrap
+from nsh_pymc._studies._tracking import Linear
 
 
 def check(found, reference, limit):

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from nsh_pymc._drivers.filter import Filter
     from nsh_pymc._drivers.sample import compile, sample
     from nsh_pymc._drivers.step import Langevin, LinearGaussian
+    from nsh_pymc._filtering.results import Belief
 
 __all__ = [
+    "Belief",
     "Filter",
     "Langevin",
     "LinearGaussian",
@@ -32,6 +34,7 @@ __all__ = [
 
 # Names load on first use, so that `nsh_pymc.theory` imports without PyMC or Numba.
 _HOMES = {
+    "Belief": "_filtering.results",
     "Filter": "_drivers.filter",
     "Langevin": "_drivers.step",
     "LinearGaussian": "_drivers.step",

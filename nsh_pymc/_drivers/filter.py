@@ -2,43 +2,49 @@
 
 import os
 import pickle
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
 from math import inf
 from numbers import Real
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
-import cloudpickle
 import numpy as np
-import psutil
 import pymc as pm
 import xarray as xr
 
 from nsh_pymc._adaptation.closed_form import exact_coupling
 from nsh_pymc._arguments import one_of, whole
-from nsh_pymc._diagnostics.checks import SamplingWarning
-from nsh_pymc._filtering import inputs, results
+from nsh_pymc._diagnostics.checks import warn
+from nsh_pymc._filtering import advice, batch, inputs, results, storage
+from nsh_pymc._filtering.allocate import Options
 from nsh_pymc._filtering.decode import DECODERS
-from nsh_pymc._filtering.loop import History, advance, new_history
-from nsh_pymc._filtering.peak import FOUND, IMPOSSIBLE, UNBOUNDED
-from nsh_pymc._filtering.tracker import new_tracker
-from nsh_pymc._model.one_step import compiled, current_data
-from nsh_pymc._native.guard import Guard
-from nsh_pymc._native.threads import workers
-from nsh_pymc._results import FORMAT_VERSION, STAMP
+from nsh_pymc._filtering.engine import Engine
+from nsh_pymc._model.one_step import OneStep, Roles, compiled, current_data
 
-_STUCK = 0.2  # A mean acceptance rate below this earns a warning.
-_RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, and not the observation's.
+_AUTO_COMPONENTS = 8  # They match the exact filter on the benchmarks. Discrete states share them,
+_LEAST_PER_REGIME = 2  # but each value keeps this many.
+
+type Data = Mapping[str, Any]
+
+
+def _components(step: OneStep, components: Any, free_to_choose: bool) -> tuple[int, bool]:
+    """The most in each regime, and whether to use one while that is enough."""
+    if components != "auto":
+        return components, False
+    if step.cases.support:
+        return max(
+            _AUTO_COMPONENTS // len(step.cases.regimes), _LEAST_PER_REGIME
+        ) if step.values else 1, False
+    return (_AUTO_COMPONENTS, True) if free_to_choose else (1, False)
 
 
 class Filter:
     """Track the state of a one-step PyMC model, with `n` draws for each observation.
 
-    Each step samples the new and the previous state together, given the observation and a Gaussian belief
-    about the previous state. The filter copies the model's `pm.Data` and never changes them.
+    Each step samples the new and the previous state together, given the observation and a belief about the
+    previous state, which is a mixture of Gaussians. The filter copies the model and its `pm.Data`: it never
+    changes them, and later changes to them do not reach it. Calls from several threads take turns.
 
     Parameters
     ----------
@@ -48,8 +54,12 @@ class Filter:
         For each state, a free variable or deterministic, the `pm.Data` that holds its previous value.
     n
         Draws per time step.
+    components
+        The most Gaussians in the belief, for each value of any discrete states. "auto" has one while that is
+        enough, and otherwise eight.
     initial
-        ``{state: (mean, sd)}`` just before the first step. Default: exactly the value of its `pm.Data`.
+        ``{state: (mean, sd)}`` just before the first step, or ``{state: probabilities}`` if it is discrete.
+        Default: exactly the value of its `pm.Data`.
     propagate
         False carries only the last draw from one step to the next, and none of the uncertainty.
     decoder
@@ -72,7 +82,8 @@ class Filter:
         previous: Mapping[str, str] | None = None,
         *,
         n: int = 10,
-        initial: Mapping[str, tuple[Any, Any]] | None = None,
+        components: int | str = "auto",
+        initial: Mapping[str, Any] | None = None,
         propagate: bool = True,
         decoder: str = "gradient",
         learn: Sequence[str] = (),
@@ -82,10 +93,12 @@ class Filter:
         var_names: Sequence[str] | None = None,
         random_seed: Any = None,
     ) -> None:
-        self._model = model = pm.modelcontext(model)
+        model, n = pm.modelcontext(model), whole("n", n)
         one_of("propagate", propagate, (True, False))
         one_of("decoder", decoder, DECODERS)
         one_of("precondition", precondition, ("auto", None))
+        if components != "auto":
+            components = whole("components, unless it is 'auto',", components)
         for name, value in (
             ("learning_rate", learning_rate),
             ("step_size", 1 if step_size is None else step_size),
@@ -94,179 +107,117 @@ class Filter:
                 raise ValueError(f"{name} must be a positive number, but is {value!r}.")
         if precondition is None and step_size is None:
             raise ValueError("precondition=None is the poster's chain, which needs a step_size.")
+        posters = precondition is None or not propagate
+        if posters and (components not in ("auto", 1) or model.discrete_value_vars):
+            raise ValueError(
+                "propagate=False and precondition=None are the poster's single chain, which has neither "
+                "components nor discrete variables. Leave them at their defaults."
+            )
         previous = inputs.by_name("previous", previous, "{'x': 'x_prev'}")
-        previous = {name: getattr(source, "name", source) for name, source in previous.items()}
-        learn = inputs.names(() if learn is None else learn)
-        var_names = inputs.names(model.free_RVs + model.deterministics if var_names is None else var_names)
-        inputs.check_roles(model, previous, learn, var_names)
-        self._roles = previous, learn, var_names
-        self._options: dict[str, Any] = {
-            "n": whole("n", n),
-            "propagate": bool(propagate),
-            "decoder": decoder,
-            "learning_rate": float(learning_rate),
-            "step_size": float(step_size or np.sqrt(2 - 2 * exact_coupling(int(n), 2))),
-            "adaptive": step_size is None,
-            "raw": precondition is None,
-        }
-        self._rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
-        self._build()
-        data = current_data(model)
-        for name, view in self._step.data.split(self._tracker.memory.data).items():
-            view[...] = data[name]
-        starts = {name: data[source] for name, source in previous.items()}
-        scale = [np.full(data[name].size, np.sqrt(np.mean(data[name] ** 2)) or 1.0) for name in learn]
-        self._tracker.start(
-            *inputs.first_belief(self._step, starts, initial), np.hstack([[], *scale]), self._rng
+        roles = Roles(
+            previous={name: getattr(source, "name", source) for name, source in previous.items()},
+            learn=inputs.names(() if learn is None else learn),
+            var_names=inputs.names(model.free_RVs + model.deterministics if var_names is None else var_names),
+            closed_form=not posters,
         )
-
-    def _build(self) -> None:
-        previous, learn, _ = self._roles
-        self._step = step = compiled(self._model, *self._roles)
-        self._learned = step.data.only(learn)
-        self._allowed = [name for name in step.data.shapes if name not in (*previous.values(), *learn)]
-        self._observed = step.data.columns(step.observed)
-        data = np.zeros(step.data.size)
-        self._guard = Guard()
-        function = step.bind(self._guard, data)
-        sizes = step.free, step.outputs.size, step.carried, step.reported, step.angles
-        learned = step.data.columns(learn), step.steer
-        self._tracker, table = new_tracker(
-            function, self._guard.halt, data, *sizes, *learned, **self._options
+        inputs.check_roles(model, roles.previous, roles.learn, roles.var_names)
+        step = compiled(model, roles)
+        most, auto = _components(
+            step, components, not posters and decoder == "gradient" and step_size is None
         )
-        self._guard.hold(table)
+        options = Options(
+            n=n,
+            propagate=bool(propagate),
+            decoder=decoder,
+            learning_rate=float(learning_rate),
+            step_size=float(step_size or np.sqrt(2 - 2 * exact_coupling(n, 2))),
+            adaptive=step_size is None,
+            raw=precondition is None,
+            components=most,
+            auto=auto,
+        )
+        rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
+        self._engine, self._origin = Engine(step, options, rng), storage.Origin(model, roles)
+        self._origin.first = inputs.first_belief(step, self._origin.starts, initial)
+        self._engine.start(current_data(model), self._origin.first)
 
     @property
     def time(self) -> int:
-        """The number of steps taken, which is also the number of the next."""
-        return int(self._tracker.memory.time[0])
+        """The number of steps since the first belief, which is also the number of the next."""
+        return self._engine.time
 
-    def update(self, data: Mapping[str, Any]) -> results.Belief:
+    def update(self, data: Data) -> results.Belief:
         """Take one time step, given values for the model's `pm.Data` by name.
 
-        An observation that is NaN or left out is not observed. Any other `pm.Data` keeps its last value.
-        After an error, the filter is as it was.
-
-        Returns
-        -------
-        A belief with the dicts `mean`, `sd`, `draws` and `learned`, and the numbers `time` and `n_evals`.
+        An observation that is NaN, masked or left out is not observed. Any other `pm.Data` keeps its last
+        value. After an error, the filter is as it was. A filter that becomes lost warns.
         """
-        time = self.time
-        arrays, table = inputs.read(self._step, self._allowed, data, time, series=False)
-        history = self._history(1)
-        with self._undone_on_error():
-            self._advance(arrays, table, history)
-            return results.belief(self._step, self._learned, history, time)
+        engine = self._engine
+        with engine.transaction():
+            time, was_lost, history = engine.time, engine.lost, engine.new_history(1)
+            engine.advance(inputs.read(engine.step, data, time, series=False), history)
+            if history.lost[0] and not was_lost:
+                warn([advice.lost(engine, f"at time {time}")])
+            return results.belief(engine.step, history, time)
 
-    def run(self, data: Mapping[str, Any], *, progressbar: bool = True) -> xr.DataTree:
+    def run(self, data: Data | Sequence[Data], *, progressbar: bool = True) -> xr.DataTree:
         """Call `update` on each step of a series, in one compiled loop. Time is each array's first axis.
+
+        A list of series are trials, with a `reset` before each. Their results lie end to end along time, with
+        the coordinates `trial` and `step`.
 
         Ctrl-C returns the steps so far, and the filter can go on from there. After an error, the filter is as
         it was before the call.
 
         Returns
         -------
-        The groups "filtered" (``<name>_mean`` and ``<name>_sd``), "posterior" (chain, draw, time, ...),
-        "sample_stats", "learned", and the data that were given.
+        The groups "filtered" (``<name>_mean``, ``<name>_sd`` and ``<name>_probability``), "posterior" (chain,
+        draw, time, ...), "belief", "sample_stats", "learned", "learned_se", and the data that were given.
+        Each step's draws are of that step alone: along time they are not paths, which `smooth` gives.
         """
-        time = self.time
-        arrays, table = inputs.read(self._step, self._allowed, data, time, series=True)
-        n = self._options["n"]
-        needed = len(table) * (8 * (n + 2) * self._step.report.size + 8 * self._learned.size + 4 * n)
-        if needed > psutil.virtual_memory().available:
-            raise MemoryError(
-                f"The results of {len(table):,} steps need {needed / 1e9:,.1f} GB, which is more than is "
-                "free. Run the series in parts, or keep fewer variables with var_names."
-            )
-        history = self._history(len(table))
-        with self._undone_on_error():
-            with workers(1, progressbar, self._guard) as pool:
-                pool.track("Filtering", len(table), lambda: self.time - time)
-                try:
-                    pool.run([partial(self._advance, arrays, table, history)])
-                except KeyboardInterrupt:
-                    if self.time == time:
-                        raise
-                    history = History(*(array[: self.time - time] for array in history))
-            message = ""
-            if history.n_evals.size * n >= 50 and history.acceptance_rate.mean() < _STUCK:
-                message = (
-                    f"Only {history.acceptance_rate.mean():.0%} of proposals were accepted, so the draws say "
-                    "little. Leave step_size to be chosen, or write the model so that each step's posterior "
-                    "is nearer Gaussian."
-                )
-                warnings.warn(message, SamplingWarning, stacklevel=2)
-            attrs = {"n": n, "decoder": self._options["decoder"], "warnings": message}
-            return results.tree(self._model, self._step, self._learned, history, arrays, time, attrs)
+        with self._engine.transaction():
+            return batch.run(self._engine, self._origin, data, progressbar, smooth=False)
 
-    def _history(self, length: int) -> History:
-        return new_history(length, self._options["n"], self._step.report.size, self._learned.size)
+    def smooth(self, data: Data | Sequence[Data], *, progressbar: bool = True) -> xr.DataTree:
+        """As `run`, and then go back over each series.
 
-    def _advance(self, arrays: Mapping[str, np.ndarray], table: np.ndarray, history: History) -> None:
-        tracker = self._tracker
-        tracker.memory.data[self._observed] = np.nan
-        status = advance(tracker, self._rng, table, self._step.data.columns(arrays), history)
-        self._guard.check()
-        if status != FOUND and np.abs(tracker.joint.factor).max(initial=0) > _RUNAWAY:
-            status = UNBOUNDED
-        if status == IMPOSSIBLE:
-            culprits = self._step.culprits(tracker.memory.data, tracker.joint.mean)
-            cause = f"the log density of {', '.join(culprits)}" if culprits else "the gradient"
-            raise ValueError(
-                f"Time step {self.time}: the data are impossible under the model, as {cause} is not finite "
-                "at any state tried. Correct them, or pass NaN. (Among multivariate observations, only an "
-                "MvNormal can be NaN in part.)"
-            )
-        if status != FOUND:
-            raise ValueError(
-                f"Time step {self.time}: the posterior has no peak of finite width. Check that every free "
-                "variable has a proper prior, and that the dynamics do not overflow."
-            )
+        The group "smoothed" has each step's moments given the whole series, and "posterior" holds n whole
+        paths. The filter is left where `run` would leave it. Ctrl-C undoes the call.
+        """
+        if not self._engine.options.propagate:
+            raise ValueError("smooth needs the uncertainty that propagate=False drops.")
+        with self._engine.transaction():
+            return batch.run(self._engine, self._origin, data, progressbar, smooth=True)
 
-    def _snapshot(self) -> tuple[list[np.ndarray], Any]:
-        return [array.copy() for array in self._tracker.lasting()], self._rng.bit_generator.state
+    def forecast(self, steps: int, inputs: Data | None = None, *, progressbar: bool = False) -> xr.DataTree:
+        """As `run` for `steps` steps with nothing observed or learned. The filter stays as it is.
 
-    def _restore(self, arrays: list[np.ndarray], generator: Any) -> None:
-        for array, saved in zip(self._tracker.lasting(), arrays, strict=True):
-            array[...] = saved
-        self._rng.bit_generator.state = generator
+        `inputs` are series for any `pm.Data` but the observations. Those left out keep their last value.
+        """
+        with self._engine.transaction() as before:
+            tree = batch.forecast(self._engine, self._origin, whole("steps", steps), inputs, progressbar)
+            self._engine.restore(before)
+            return tree
 
-    @contextmanager
-    def _undone_on_error(self) -> Iterator[None]:
-        snapshot = self._snapshot()
-        try:
-            yield
-        except BaseException:
-            self._restore(*snapshot)
-            raise
-        finally:
-            self._guard.reset()
+    def reset(self, *, initial: Mapping[str, Any] | None = None) -> None:
+        """Go back to time 0 and the first belief, keeping what was learned and the inputs' last values.
+
+        `initial` replaces the first belief, for later resets too.
+        """
+        with self._engine.transaction():
+            if initial is not None:
+                self._origin.first = inputs.first_belief(self._engine.step, self._origin.starts, initial)
+            self._engine.reset(self._origin.first_belief())
 
     def __getstate__(self) -> dict[str, Any]:
-        """Compiled code does not survive pickling, and a model needs cloudpickle."""
-        state = {"roles": self._roles, "options": self._options, "snapshot": self._snapshot()}
-        return STAMP | state | {"model": cloudpickle.dumps(self._model), "shapes": self._step.data.shapes}
+        return storage.pack(self._engine, self._origin)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["nsh_format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"This filter was saved by nsh_pymc {state['nsh_pymc_version']}: upgrade to load it."
-            )
-        self._model, self._roles, self._options = (
-            pickle.loads(state["model"]),
-            state["roles"],
-            state["options"],
-        )
-        for name, value in current_data(self._model).items():
-            if value.shape != state["shapes"][name]:  # The user has since given the model other data.
-                self._model[name].set_value(np.zeros(state["shapes"][name], value.dtype))
-        self._rng = np.random.default_rng(0)
-        self._build()
-        self._restore(*state["snapshot"])
+        self._engine, self._origin = storage.unpack(state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Pickle the filter with its model. An earlier file is replaced only once the new one is whole."""
-        scratch = Path(f"{os.fspath(path)}.{os.getpid()}.part")
+        scratch = Path(f"{os.fspath(path)}.{os.getpid()}.{get_ident()}.part")
         try:
             scratch.write_bytes(pickle.dumps(self))
             scratch.replace(path)
@@ -283,3 +234,7 @@ class Filter:
         if not isinstance(loaded, cls):
             raise ValueError(f"{path} is not a whole file written by Filter.save.")
         return loaded
+
+
+# Pickles name the public path. Those of format version 1 name this module, which must keep the class.
+Filter.__module__ = "nsh_pymc"

@@ -1,1 +1,1 @@
-"""One time step of the online filter: fit a Gaussian, continue the chain, decode the draws, and learn."""
+"""The online filter: its belief, the two ways of updating it, learning, smoothing and storage."""

@@ -1,11 +1,11 @@
-"""From n draws to a mean and a covariance.
+"""From n draws to a mean and a covariance, with zero-variance control variates (Mira et al. 2013).
 
 Write o for an output, J for its slopes along the fit's axes, and f for the gradient along them. By Stein's
-identity, p = J f has mean 0 and covariance -J J' with o. So for any β,
+identity, the control variate c = J f has mean 0 and covariance -J J' with o. So for any β,
 
-    mean(o + β p)    and    cov(o, o + β p) + β J J'
+    mean(o + β c)    and    cov(o, o + β c) + β J J'
 
-estimate the moments of o. On a Gaussian target o + p is constant, and β = 1 makes both exact. With one draw
+estimate the moments of o. On a Gaussian target o + c is constant, and β = 1 makes both exact. With one draw
 the covariance is that of the fit, so it never collapses.
 """
 
@@ -13,41 +13,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.peak import Peak
+from nsh_pymc._filtering.laplace import Laplace, covariance
+from nsh_pymc._filtering.matrices import add_gram, add_outer, clear, clip, fill, gather
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, project
 
 DECODERS = ("mean", "weighted", "gradient")
-_WEIGHTED, _GRADIENT = 1, 2
+WEIGHTED, GRADIENT = 1, 2
 
 _TRUST = 5.0  # The fit counts as this many draws.
+_LEAST_SHARE = 0.25  # A correction that leaves less than this share of the fit's variance is dropped.
 
 
-class Draws(NamedTuple):
-    """One step's `rows` (draw, row). `decode` fills the rest: o and p less their means, and the estimate."""
+class Decoding(NamedTuple):
+    """One step's `rows` (draw, row). `decode` fills the rest: o and c less their means, and the estimate."""
 
     rows: np.ndarray
     deviations: np.ndarray
-    pulls: np.ndarray
+    controls: np.ndarray
     mean: np.ndarray
-    mean_pull: np.ndarray
-    work: np.ndarray
+    mean_control: np.ndarray
+    vectors: np.ndarray
+    matrices: np.ndarray
 
 
-@kernel
-def fitted(peak: Peak, a: int, b: int) -> float:
-    """The covariance of two outputs under the fit."""
-    total = 0.0
-    for j in range(len(peak.slopes)):
-        total += peak.slopes[j, a] * peak.slopes[j, b]
-    return total
+def new_decoding(n: int, outputs: int, width: int, state: int) -> Decoding:
+    return Decoding(
+        rows=np.zeros((n, width)),
+        deviations=np.zeros((n, outputs)),
+        controls=np.zeros((n, outputs)),
+        mean=np.zeros(outputs),
+        mean_control=np.zeros(outputs),
+        vectors=np.zeros((2, state)),
+        matrices=np.zeros((2, state, state)),
+    )
 
 
 @kernel
 def _centre(values: np.ndarray, mean: np.ndarray, out: np.ndarray) -> None:
     n = len(out)
-    for i in range(mean.size):
-        mean[i] = 0.0
+    fill(0.0, mean)
     for t in range(n):
         add(1 / n, values[t], mean)
     for t in range(n):
@@ -56,68 +61,76 @@ def _centre(values: np.ndarray, mean: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def decode(peak: Peak, draws: Draws, free: int, decoder: int, correlation: float) -> tuple[float, float]:
+def decode(
+    fit: Laplace, draws: Decoding, values: int, decoder: int, correlation: float
+) -> tuple[float, float]:
     """Fill `draws.mean`. Return β, which is 0 where a wall voids the identity, and the lag-1 correlation.
 
-    Both are judged on the first `free` outputs. `correlation` sets the thesis's weights.
+    Both are judged on the first `values` outputs. `correlation` sets the thesis's weights.
     """
-    rows, deviations, pulls, mean, mean_pull, _ = draws
-    n, outputs = pulls.shape
+    rows, deviations, controls, mean = draws.rows, draws.deviations, draws.controls, draws.mean
+    n, outputs = controls.shape
     for t in range(n):
-        project(peak.axes, rows[t, outputs:], peak.force)
-        for i in range(outputs):
-            pulls[t, i] = 0.0
-        for j in range(peak.force.size):
-            add(peak.force[j], peak.slopes[j], pulls[t])
+        project(fit.axes, rows[t, outputs:], fit.force)
+        fill(0.0, controls[t])
+        for j in range(fit.force.size):
+            add(fit.force[j], fit.slopes[j], controls[t])
     _centre(rows, mean, deviations)
-    _centre(pulls, mean_pull, pulls)
+    _centre(controls, draws.mean_control, controls)
 
-    explained, power, jumps = float(free), float(free), 0.0
-    for i in range(free):
-        precision = 1 / fitted(peak, i, i)
+    explained, power, jumps = float(values), float(values), 0.0
+    for i in range(values):
+        precision = 1 / covariance(fit.slopes, i, i)
         for t in range(n):
-            explained -= deviations[t, i] * pulls[t, i] * precision
-            power += pulls[t, i] ** 2 * precision
+            explained -= deviations[t, i] * controls[t, i] * precision
+            power += controls[t, i] ** 2 * precision
             jumps += (rows[t, i] - rows[max(t - 1, 0), i]) ** 2 * precision
-    beta = min(explained / power, 1.0) if explained > 0 and not peak.walled[0] else 0.0
+    beta = min(explained / power, 1.0) if explained > 0 and not fit.walled[0] else 0.0
 
     for i in range(outputs):
-        if decoder == _GRADIENT:
+        if decoder == GRADIENT:
             # Where the density is flat, the correction can throw the mean far beyond any point that was seen.
-            mean[i] = min(max(mean[i] + beta * mean_pull[i], peak.low[i]), peak.high[i])
-        elif decoder == _WEIGHTED and n > 2:
+            mean[i] = clip(mean[i] + beta * draws.mean_control[i], fit.low[i], fit.high[i])
+        elif decoder == WEIGHTED and n > 2:
             ends = deviations[0, i] + deviations[n - 1, i]
             mean[i] += correlation * ends / (n - (n - 2) * correlation)
-    return beta, 1 - jumps / (2 * free * max(n - 1, 1))
+    return beta, 1 - jumps / (2 * max(values, 1) * max(n - 1, 1))
 
 
 @kernel
-def covariance(peak: Peak, draws: Draws, beta: float, a: int, b: int) -> float:
-    """Of two outputs. At β = 0 it is the draws' own covariance, shrunk toward the fit's."""
-    o, p, n = draws.deviations, draws.pulls, len(draws.pulls)
-    total = 0.0
+def decoded_sd(fit: Laplace, draws: Decoding, beta: float, a: int) -> float:
+    """Of one output. At β = 0 its variance is the draws' own, shrunk toward the fit's."""
+    n, fitted = len(draws.rows), covariance(fit.slopes, a, a)
+    plain, correction = _TRUST * fitted, (n - 1) * fitted
     for t in range(n):
-        total += o[t, a] * o[t, b] + beta / 2 * (o[t, a] * p[t, b] + p[t, a] * o[t, b])
-    return (total + (_TRUST + beta * (n - 1)) * fitted(peak, a, b)) / (_TRUST + n - 1)
+        plain += draws.deviations[t, a] ** 2
+        correction += draws.deviations[t, a] * draws.controls[t, a]
+    corrected = (plain + beta * correction) / (_TRUST + n - 1)
+    return np.sqrt(corrected if corrected > _LEAST_SHARE * fitted else plain / (_TRUST + n - 1))
 
 
 @kernel
-def spread(peak: Peak, draws: Draws, beta: float, a: int) -> float:
-    """An output's sd."""
-    variance = covariance(peak, draws, beta, a, a)
-    return np.sqrt(variance if variance > fitted(peak, a, a) / 4 else covariance(peak, draws, 0.0, a, a))
-
-
-@kernel
-def factorise(peak: Peak, draws: Draws, beta: float, which: np.ndarray, out: np.ndarray) -> None:
-    """Factor the covariance of `which` outputs, without the correction if that makes it near singular."""
-    work = draws.work
-    for i in range(which.size):
-        for j in range(i + 1):
-            work[i, j] = covariance(peak, draws, beta, which[i], which[j])
-            out[i, j] = work[i, j] - fitted(peak, which[i], which[j]) / 4
-    if cholesky(out, out):
-        for i in range(which.size):
+def decoded_covariance(
+    fit: Laplace, draws: Decoding, beta: float, which: np.ndarray, out: np.ndarray
+) -> None:
+    """Of `which` outputs, without the correction if that makes it near singular."""
+    n, size = len(draws.rows), which.size
+    o, c, share = draws.vectors[0], draws.vectors[1], 1 / (_TRUST + n - 1)
+    fitted, margin = draws.matrices[0, :size], draws.matrices[1, :size]
+    clear(fitted)
+    add_gram(1.0, fit.slopes, which, o, fitted)
+    for weight in (beta, 0.0):
+        clear(out)
+        for t in range(n):
+            gather(draws.deviations[t], which, o)
+            gather(draws.controls[t], which, c)
+            for i in range(size):
+                c[i] = o[i] + weight * c[i]
+            add_outer(share / 2, o, c, out)
+            add_outer(share / 2, c, o, out)
+        for i in range(size):
+            add(share * (_TRUST + weight * (n - 1)), fitted[i], out[i])
             for j in range(i + 1):
-                work[i, j] = covariance(peak, draws, 0.0, which[i], which[j])
-    cholesky(work, out)
+                margin[i, j] = out[i, j] - _LEAST_SHARE * fitted[i, j]
+        if not cholesky(margin, margin):
+            break

@@ -1,7 +1,8 @@
-"""The target of one time step: the model's density times the Gaussian belief about the previous state.
+"""The target of one time step: the model's density times one Gaussian belief about the previous state.
 
-A position is w = (v, u). The model reads v, its free variables, and the previous state ``mean + factor @ u``,
-where u is standard normal. Without propagation there is no u. Each evaluation fills a *row*: the model's
+A position is w = (v, u). The model reads v, the offsets of its free variables, and the previous state
+``mean + factor @ u``, where u is standard normal. Without propagation there is no u. With linear dynamics
+there is no v, and `mean` and `factor` describe the prediction. Each evaluation fills a *row*: the model's
 outputs, of which the scores of learned parameters come last, and then the gradient with respect to w.
 """
 
@@ -12,12 +13,15 @@ import numpy as np
 from numba.extending import intrinsic
 
 from nsh_pymc._native.jit import callback, kernel
-from nsh_pymc._native.linalg import combine, project
+from nsh_pymc._native.linalg import add, combine, dot, project
 from nsh_pymc._native.target import SIGNATURE, Function, Target, call
 
 
 class Joint(NamedTuple):
-    """`tangent` (u, parameter) is the slope in u of the scores of all earlier steps."""
+    """`tangent` (u, parameter) is the slope in u of the scores of all earlier steps.
+
+    Each of the first `depth` rows (a, b) of `windows` multiplies the density by exp(-(a·w - b)²/2).
+    """
 
     model: Function
     mean: np.ndarray
@@ -25,6 +29,8 @@ class Joint(NamedTuple):
     tangent: np.ndarray
     argument: np.ndarray
     row: np.ndarray
+    windows: np.ndarray
+    depth: np.ndarray
 
 
 class Frame(NamedTuple):
@@ -38,32 +44,33 @@ class Frame(NamedTuple):
 @kernel
 def evaluate(joint: Joint, w: np.ndarray) -> float:
     """The log density, or -inf if anything in the row is not finite."""
-    model, mean, factor, tangent, argument, row = joint
-    free, carried = argument.size - mean.size, len(tangent)
-    for i in range(free):
+    mean, factor, tangent, windows = joint.mean, joint.factor, joint.tangent, joint.windows
+    argument, row = joint.argument, joint.row
+    offsets, carried = argument.size - mean.size, len(tangent)
+    u, gradient = w[offsets:], row[row.size - argument.size :]
+    for i in range(offsets):
         argument[i] = w[i]
     for i in range(mean.size):
-        total = mean[i]
-        for j in range(min(i + 1, carried)):
-            total += factor[i, j] * w[free + j]
-        argument[free + i] = total
-    logp = call(model, argument, row)
+        argument[offsets + i] = mean[i] + dot(u[: min(i + 1, carried)], factor[i])
+    logp = call(joint.model, argument, row)
 
-    slopes = row[row.size - mean.size :]
-    scores = row[row.size - argument.size - tangent.shape[1] :]
-    for j in range(carried):
-        u = w[free + j]
-        logp -= u * u / 2
-        total = -u
-        if factor[j, j]:  # A state that is known exactly may lie where its slope is infinite.
-            for i in range(j, carried):
-                total += factor[i, j] * slopes[i]
-        slopes[j] = total
-        for i in range(tangent.shape[1]):
-            scores[i] += u * tangent[j, i]
+    slopes, scores = gradient[offsets:], row[row.size - argument.size - tangent.shape[1] :]
+    for i in range(carried):
+        slope = (
+            slopes[i] if factor[i, i] or np.isfinite(slopes[i]) else 0.0
+        )  # An exact state may be at a pole.
+        slopes[i] = -u[i]
+        add(slope, factor[i], slopes[: i + 1])
+        logp -= u[i] ** 2 / 2
+        for k in range(tangent.shape[1]):
+            scores[k] += u[i] * tangent[i, k]
+    for k in range(joint.depth[0]):
+        gap = dot(w, windows[k]) - windows[k, w.size]
+        logp -= gap**2 / 2
+        add(-gap, windows[k], gradient[: w.size])
     total = logp
-    for i in range(row.size - argument.size, row.size - mean.size + carried):
-        total += row[i]
+    for i in range(w.size):
+        total += gradient[i]
     return logp if np.isfinite(total) else -np.inf
 
 
@@ -79,20 +86,29 @@ pointer: Any = _pointer
 
 
 def _in_frame(z: Any, gradient: Any, d: int, table: Any) -> float:
-    width, size, c, carried, learned = table[2], table[3], table[4], table[5], table[6]
-    joint = Joint(
-        Function(table[0], table[1]),
-        numba.carray(pointer(table[7]), (c,), np.float64),
-        numba.carray(pointer(table[8]), (c, c), np.float64),
-        numba.carray(pointer(table[9]), (carried, learned), np.float64),
-        numba.carray(pointer(table[10]), (size,), np.float64),
-        numba.carray(pointer(table[11]), (width,), np.float64),
+    """`table` is laid out by `as_target`."""
+    width, size, inputs, carried, learned, windows = (
+        table[2],
+        table[3],
+        table[4],
+        table[5],
+        table[6],
+        table[7],
     )
-    moving = size - c + carried
-    origin = numba.carray(pointer(table[12]), (moving,), np.float64)
-    axes = numba.carray(pointer(table[13]), (moving, moving), np.float64)
-    w = numba.carray(pointer(table[14]), (moving,), np.float64)
-    combine(origin, numba.carray(z, (moving,)), axes, w)
+    joint = Joint(
+        model=Function(table[0], table[1]),
+        mean=numba.carray(pointer(table[8]), (inputs,), np.float64),
+        factor=numba.carray(pointer(table[9]), (inputs, inputs), np.float64),
+        tangent=numba.carray(pointer(table[10]), (carried, learned), np.float64),
+        argument=numba.carray(pointer(table[11]), (size,), np.float64),
+        row=numba.carray(pointer(table[12]), (width,), np.float64),
+        windows=numba.carray(pointer(table[13]), (windows, d + 1), np.float64),
+        depth=numba.carray(pointer(table[14]), (1,), np.int64),
+    )
+    origin = numba.carray(pointer(table[15]), (d,), np.float64)
+    axes = numba.carray(pointer(table[16]), (d, d), np.float64)
+    w = numba.carray(pointer(table[17]), (d,), np.float64)
+    combine(origin, numba.carray(z, (d,)), axes, w)
     logp = evaluate(joint, w)
     project(axes, joint.row[width - size :], numba.carray(gradient, (d,)))
     return logp
@@ -100,7 +116,7 @@ def _in_frame(z: Any, gradient: Any, d: int, table: Any) -> float:
 
 def as_target(joint: Joint, frame: Frame) -> tuple[Target, object]:
     """The joint density in the frame's coordinates, and an object to hold while it is in use."""
-    sizes = joint.row.size, joint.argument.size, joint.mean.size, *joint.tangent.shape
+    sizes = joint.row.size, joint.argument.size, joint.mean.size, *joint.tangent.shape, len(joint.windows)
     table = np.array([*joint.model, *sizes, *(array.ctypes.data for array in (*joint[1:], *frame))], np.int64)
     function = Function(callback(_in_frame, SIGNATURE).address, table.ctypes.data)
     return Target(function, function), table

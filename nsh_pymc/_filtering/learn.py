@@ -1,4 +1,4 @@
-"""Online EM, in which each M-step is part of a Newton step on the draws' average log density.
+"""Online EM (Cappé and Moulines 2009), in which each M-step is part of a Newton step on the mean log density.
 
 The score includes what the new observation says about earlier states, through `Joint.tangent`. Without that,
 process noise could not be told from observation noise.
@@ -8,48 +8,55 @@ where EM's own curvature is too high and makes it creep. That curvature is right
 huge.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.decode import fitted
+from nsh_pymc._filtering.hypotheses import Hypotheses
 from nsh_pymc._filtering.joint import Joint, evaluate
-from nsh_pymc._filtering.peak import Peak
+from nsh_pymc._filtering.laplace import Laplace, covariance
+from nsh_pymc._filtering.matrices import clear, clip, fill
+from nsh_pymc._filtering.mixture import Mixture
 from nsh_pymc._native.jit import kernel
-from nsh_pymc._native.linalg import cholesky, solve, solve_transposed
+from nsh_pymc._native.linalg import add, cholesky, dot, solve, solve_transposed
 
-_MEMORY = 0.95  # Of the tangent, per step.
+COUPLED = 16
+"""Up to this many parameters, steps and standard errors allow for the correlation between their scores."""
+
+RETREATS = 6
+"""A step that makes the model invalid is halved, and at this attempt undone."""
+
+_MEMORY = 0.95  # Of the earlier scores, per step.
 _NUDGE = 1e-3  # The span of finite differences, relative to a step that would matter.
-_COUPLED = 16  # Up to this many parameters, steps allow for the correlation between their scores.
+_FIRST_GAIN, _GAIN_STEPS, _GAIN_DECAY = 0.2, 25, 0.85  # A power in (1/2, 1], as Robbins and Monro require.
+_BOLD_GAIN = 0.01  # Above this gain steps are plain EM's, as bolder ones can drive an sd to 0 for good.
+_PRIOR_PRECISION = 10.0  # Of a parameter before any data, in units of its size.
+_LONGEST_STEP = 0.1  # In the same units.
+_RIDGE, _RIDGE_STEPS = 0.03, 30  # Correlations are halved while they rest on this many steps a parameter.
 
 
 class Learner(NamedTuple):
     """The parameters are ``data[columns]``, of rough size `scale`. Those that `steer` enter the dynamics.
 
-    `power`, `curvature` and `correlation` are running averages. The rest is scratch, in which `shift` (state,
-    parameter) is the slope of the carried state at fixed noise.
+    `power`, `curvature` and `correlation` are running averages over `steps` steps. `variance` and, for few
+    parameters, `error` (parameter, parameter) describe their errors. The rest is scratch.
     """
 
     rate: float
     columns: np.ndarray
     steer: np.ndarray
     scale: np.ndarray
+    steps: np.ndarray
     power: np.ndarray
     curvature: np.ndarray
     correlation: np.ndarray
+    variance: np.ndarray
+    error: np.ndarray
     before: np.ndarray
     nudge: np.ndarray
     unit: np.ndarray
     step: np.ndarray
-    factor: np.ndarray
-    shift: np.ndarray
-
-
-def new_learner(rate: float, columns: np.ndarray, steer: np.ndarray, carried: int) -> Learner:
-    p = columns.size
-    k = p * (p <= _COUPLED)
-    shapes: tuple[Any, ...] = p, p, p, (k, k), p, p, p, (p, 1), (k, k), (carried, p)
-    return Learner(rate, columns, steer, *map(np.zeros, shapes))
+    matrices: np.ndarray
 
 
 @kernel
@@ -58,48 +65,47 @@ def _size(learner: Learner, i: int) -> float:
 
 
 @kernel
-def differentiate(
+def choose_nudges(learner: Learner, data: np.ndarray, rng: np.random.Generator) -> None:
+    """Random signs let one difference estimate every curvature at once (Spall 1992)."""
+    for i in range(learner.columns.size):
+        learner.before[i] = data[learner.columns[i]]
+        span = _NUDGE / np.sqrt(learner.curvature[i] + _size(learner, i) ** -2.0)
+        learner.nudge[i] = span if rng.random() < 0.5 else -span
+
+
+@kernel
+def measure_shift(
     joint: Joint,
-    peak: Peak,
+    fit: Laplace,
     learner: Learner,
-    w: np.ndarray,
     carried: np.ndarray,
     data: np.ndarray,
+    shift: np.ndarray,
     n_evals: np.ndarray,
-    rng: np.random.Generator,
 ) -> None:
-    """Fill `shift`. Then leave in `joint.row` the evaluation at the draw `w`, with every parameter nudged."""
-    columns, before, nudge = learner.columns, learner.before, learner.nudge
-    for i in range(columns.size):
-        before[i] = data[columns[i]]
-        span = _NUDGE / np.sqrt(learner.curvature[i] + _size(learner, i) ** -2.0)
-        nudge[i] = span if rng.random() < 0.5 else -span
+    """Fill `shift` (state, parameter), the slope of the carried state at the mode."""
+    for i in range(learner.columns.size):
         if learner.steer[i] and len(joint.tangent):
-            data[columns[i]] += nudge[i]
+            data[learner.columns[i]] += learner.nudge[i]
             n_evals[0] += 1
-            evaluate(joint, peak.centre)
-            data[columns[i]] = before[i]
+            evaluate(joint, fit.centre)
+            data[learner.columns[i]] = learner.before[i]
             for j in range(carried.size):
-                learner.shift[j, i] = (joint.row[carried[j]] - peak.row[carried[j]]) / nudge[i]
-    for i in range(columns.size):
-        data[columns[i]] += nudge[i]
-    n_evals[0] += 1
-    evaluate(joint, w)
+                shift[j, i] = (joint.row[carried[j]] - fit.row[carried[j]]) / learner.nudge[i]
 
 
 @kernel
 def _decorrelate(learner: Learner, scores: np.ndarray, fresh: float) -> None:
     """Divide `step` by the correlation of the scores, which is shrunk while it rests on few steps."""
-    correlation, factor, power = learner.correlation, learner.factor, learner.power
-    ridge = 0.03 + 30 * fresh * len(factor)
+    correlation, factor, power = learner.correlation, learner.matrices[0], learner.power
+    ridge = _RIDGE + _RIDGE_STEPS * fresh * len(factor)
     for i in range(len(factor)):
         for j in range(i + 1):
             product = scores[i] * scores[j] / np.sqrt(power[i] * power[j])
             correlation[i, j] += fresh * ((product if np.isfinite(product) else 0.0) - correlation[i, j])
     for i in range(len(factor)):
         for j in range(i):
-            norm = np.sqrt(correlation[i, i] * correlation[j, j]) * (1 + ridge)
-            factor[i, j] = correlation[i, j] / norm if norm else 0.0
+            factor[i, j] = _correlation(learner, i, j) / (1 + ridge)
         factor[i, i] = 1.0
     cholesky(factor, factor)
     solve(factor, learner.step)
@@ -107,26 +113,61 @@ def _decorrelate(learner: Learner, scores: np.ndarray, fresh: float) -> None:
 
 
 @kernel
+def _correlation(learner: Learner, i: int, j: int) -> float:
+    norm = np.sqrt(learner.correlation[i, i] * learner.correlation[j, j])
+    return learner.correlation[max(i, j), min(i, j)] / norm if norm else 0.0
+
+
+@kernel
+def _track_errors(learner: Learner, gain: float) -> None:
+    """Pass the errors' covariance through the linearised step, and add the noise of the step itself.
+
+    A step of gain G multiplies an error by 1 - G I, where I is the Fisher information of one observation.
+    """
+    unit, change, error = learner.unit, learner.step[:, 0], learner.error
+    factor, kept, work = learner.matrices[0], learner.matrices[1], learner.matrices[2]
+    root = learner.nudge
+    for i in range(unit.size):
+        root[i] = np.sqrt(min(learner.power[i], learner.curvature[i]))
+        learner.variance[i] *= (1 - min(gain * (unit[i] * root[i]) ** 2, 1.0)) ** 2
+        learner.variance[i] += change[i] ** 2
+    for i in range(len(error)):
+        for j in range(len(error)):
+            kept[i, j] = unit[i] * root[i] * _correlation(learner, i, j) * root[j]
+    solve(factor, kept)
+    solve_transposed(factor, kept)
+    for i in range(len(error)):
+        for j in range(len(error)):
+            kept[i, j] = (i == j) - gain * unit[i] * kept[i, j]
+        fill(0.0, work[i])
+        for j in range(len(error)):
+            add(kept[i, j], error[j], work[i])
+    for i in range(len(error)):
+        for j in range(len(error)):
+            error[i, j] = dot(work[i], kept[j]) + change[i] * change[j]
+        learner.variance[i] = error[i, i]
+
+
+@kernel
 def improve(
     joint: Joint,
-    peak: Peak,
     learner: Learner,
     mean: np.ndarray,
+    w: np.ndarray,
     row: np.ndarray,
     data: np.ndarray,
-    time: int,
     n_evals: np.ndarray,
 ) -> None:
-    """Move the parameters, and back again as far as the model needs to stay valid.
-
-    Call this after `differentiate`, with the outputs' `mean` and the `row` of the draw that was nudged.
-    """
-    columns, power, curvature, before = learner.columns, learner.power, learner.curvature, learner.before
+    """Move the parameters, given the outputs' `mean`, and a draw `w` with its `row`."""
+    columns, power, curvature, time = learner.columns, learner.power, learner.curvature, learner.steps[0]
+    for i in range(columns.size):
+        data[columns[i]] += learner.nudge[i]
+    n_evals[0] += 1
+    evaluate(joint, w)
     first = mean.size - columns.size
     scores = mean[first:]
-    gain = min(learner.rate * 0.2 / (1 + time / 25) ** 0.85, 1.0)
-    fresh = max(1 / (time + 1), gain / 2)
-    caution = 1 + gain / 0.01  # Early steps are plain EM's, as bolder ones can drive an sd to 0 for good.
+    gain = min(learner.rate * _FIRST_GAIN / (1 + time / _GAIN_STEPS) ** _GAIN_DECAY, 1.0)
+    fresh, caution = max(1 / (time + 1), gain / 2), 1 + gain / _BOLD_GAIN
     for i in range(columns.size):
         bend = abs((joint.row[first + i] - row[first + i]) / learner.nudge[i])
         learner.unit[i] = learner.step[i, 0] = 0.0
@@ -136,29 +177,42 @@ def improve(
             power[i] += fresh * (scores[i] ** 2 - power[i])
             curvature[i] += fresh * (bend - curvature[i])
             information = max(information, min(caution * power[i], curvature[i]) / 2)
-            prior = 10 / ((time + 1) * _size(learner, i) ** 2)
+            prior = _PRIOR_PRECISION / ((time + 1) * _size(learner, i) ** 2)
             learner.unit[i] = 1 / np.sqrt(information + prior)
             learner.step[i, 0] = scores[i] * learner.unit[i]
     _decorrelate(learner, scores, fresh)
     for i in range(columns.size):
-        size = _size(learner, i)
-        change = min(max(gain * learner.step[i, 0] * learner.unit[i], -0.1 * size), 0.1 * size)
-        data[columns[i]] = before[i] + change
-    for attempt in range(6):
-        n_evals[0] += 1
-        if evaluate(joint, peak.centre) > -np.inf:
-            break
-        for i in range(columns.size):
-            data[columns[i]] = before[i] if attempt == 5 else (before[i] + data[columns[i]]) / 2
+        longest = _LONGEST_STEP * _size(learner, i)
+        learner.step[i, 0] = clip(gain * learner.step[i, 0] * learner.unit[i], -longest, longest)
+        data[columns[i]] = learner.before[i] + learner.step[i, 0]
+    _track_errors(learner, gain)
+    learner.steps[0] += 1
 
 
 @kernel
-def carry_scores(joint: Joint, peak: Peak, learner: Learner, carried: np.ndarray) -> None:
-    """The slope of the new belief's mean in each parameter, in units of u."""
-    tangent = joint.tangent
-    first = peak.low.size - tangent.shape[1]
-    for j in range(len(tangent)):
-        for i in range(tangent.shape[1]):
-            slope = _MEMORY * (fitted(peak, carried[j], first + i) + learner.shift[j, i])
-            tangent[j, i] = slope if np.isfinite(slope) else 0.0
-    solve(joint.factor, tangent)
+def retreat(learner: Learner, attempt: int, data: np.ndarray) -> None:
+    for i in range(learner.columns.size):
+        column, before = learner.columns[i], learner.before[i]
+        data[column] = before if attempt == RETREATS - 1 else (before + data[column]) / 2
+
+
+@kernel
+def carry_scores(found: Hypotheses, carried: np.ndarray, mean: np.ndarray, belief: Mixture) -> None:
+    """Regress the scores, whose overall mean ends `mean`, on each component of the new belief."""
+    learned = belief.score.shape[1]
+    first = mean.size - learned
+    for k in range(belief.used[0]):
+        fill(0.0, belief.score[k])
+        clear(belief.tangent[k])
+    for h in range(found.used[0]):
+        k = found.owner[h]
+        weight = _MEMORY * np.exp(found.log_weight[h] - belief.log_weight[k])
+        for i in range(learned):
+            excess = found.mean[h, first + i] - mean[first + i] if found.used[0] > 1 else 0.0
+            belief.score[k, i] += weight * excess if np.isfinite(excess) else 0.0
+            for j in range(belief.tangent.shape[1]):
+                slope = covariance(found.slopes[h], carried[j], first + i) + found.shift[h, j, i]
+                slope += excess * (found.mean[h, carried[j]] - belief.mean[k, j])
+                belief.tangent[k, j, i] += weight * slope if np.isfinite(slope) else 0.0
+    for k in range(belief.used[0] if belief.tangent.shape[1] else 0):
+        solve(belief.factor[k], belief.tangent[k])

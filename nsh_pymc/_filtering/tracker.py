@@ -1,22 +1,43 @@
-"""All that the filter's loop reads and writes."""
+"""All that the filter's compiled loops read and write."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.decode import DECODERS, Draws
-from nsh_pymc._filtering.joint import Frame, Joint, as_target
-from nsh_pymc._filtering.learn import Learner, new_learner
-from nsh_pymc._filtering.modes import Search, new_search
-from nsh_pymc._filtering.peak import Peak, new_peak
-from nsh_pymc._kernels.state import Chain, new_chain
-from nsh_pymc._native.target import Function, Target
+from nsh_pymc._filtering.decode import Decoding
+from nsh_pymc._filtering.hypotheses import Hypotheses
+from nsh_pymc._filtering.joint import Frame, Joint
+from nsh_pymc._filtering.laplace import Laplace
+from nsh_pymc._filtering.learn import Learner
+from nsh_pymc._filtering.lost import Watch
+from nsh_pymc._filtering.matrices import wrap
+from nsh_pymc._filtering.merge import Merging
+from nsh_pymc._filtering.mixture import Dynamics, Mixture
+from nsh_pymc._filtering.second_mode import Search
+from nsh_pymc._kernels.state import Chain
+from nsh_pymc._native.jit import kernel
+from nsh_pymc._native.target import Target
+
+HANDED_OVER = -1
+"""What a loop returns when the other one is to go on. Otherwise it returns the status of its last fit."""
+
+GROSS_MISFIT = 1.0
+"""With `components="auto"`, a misfit above this starts the mixture."""
+
+HOLD, HOLD_AFTER_LOSS = 50, 1000
+"""The steps for which `components="auto"` keeps the mixture after it was last needed.
+
+A filter that was lost needs hypotheses that look negligible, so it cannot tell when one would do again.
+"""
 
 
 class Plan(NamedTuple):
-    """What stays fixed. `carried` and `reported` index the outputs, of which the free variables come first.
+    """What stays fixed.
 
     The step is `step_size` or, if `adaptive`, at most that. A `raw` chain moves in the model's own units.
+    The belief has at most `components` in each regime or, if `auto`, one while that is enough. `values`,
+    `carried`, `shown` and `reported` are as in `OneStep`. `observed` are the data's columns without which the
+    evidence is 1. The loops stop between steps once `halt` is set.
     """
 
     target: Target
@@ -24,86 +45,101 @@ class Plan(NamedTuple):
     adaptive: bool
     raw: bool
     decoder: int
+    components: int
+    auto: bool
+    values: int
     carried: np.ndarray
+    shown: np.ndarray
     reported: np.ndarray
+    observed: np.ndarray
+    halt: np.ndarray
 
 
 class Memory(NamedTuple):
-    """The model's data, the count of steps, the step size, the lag-1 correlation and the last draw."""
+    """The model's data, the count of steps, the step size, the lag-1 correlation and the last draw.
+
+    `hold` counts down the steps left to the mixture. `non_gaussian` says that a step ever was, without which
+    no hypothesis can have been lost. While `forecasting`, nothing is learned or watched.
+    """
 
     data: np.ndarray
     time: np.ndarray
     step_size: np.ndarray
     correlation: np.ndarray
     last: np.ndarray
+    hold: np.ndarray
+    non_gaussian: np.ndarray
+    forecasting: np.ndarray
 
 
 class Tracker(NamedTuple):
+    """It is pinned, as are its parts but the chain."""
+
     plan: Plan
     memory: Memory
+    dynamics: Dynamics
+    belief: Mixture
     joint: Joint
-    peak: Peak
+    fit: Laplace
+    found: Hypotheses
     search: Search
     frame: Frame
     chain: Chain
-    draws: Draws
+    draws: Decoding
     learner: Learner
-
-    def lasting(self) -> tuple[np.ndarray, ...]:
-        """The arrays that one step leaves for the next. All others are scratch."""
-        joint, learner = self.joint, self.learner
-        belief = joint.mean, joint.factor, joint.tangent, self.peak.axes, self.chain.current.z
-        averages = learner.power, learner.curvature, learner.correlation, self.search.luck, self.search.usual
-        return *self.memory, *belief, learner.scale, *averages
-
-    def start(
-        self, mean: np.ndarray, covariance: np.ndarray, scale: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        """Set the first belief, and the rough size of each learned parameter."""
-        self.joint.mean[:], self.learner.scale[:] = mean, scale
-        vague = np.ix_(*[np.diag(covariance) > 0] * 2)
-        self.joint.factor[vague] = np.linalg.cholesky(covariance[vague])
-        self.chain.current.z[:] = rng.standard_normal(self.chain.current.z.size)
+    watch: Watch
+    merging: Merging
 
 
-def _zeros(*shapes: int | tuple[int, int]) -> list[np.ndarray]:
-    return [np.zeros(shape) for shape in shapes]
+class History(NamedTuple):
+    """The results, with time first.
+
+    `components` (component, time, number) is the exception, so that unused ones take no memory. Its numbers
+    are the weight, the regime, and then the state's means and sds.
+    """
+
+    draws: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+    covariance: np.ndarray
+    probabilities: np.ndarray
+    learned: np.ndarray
+    learned_se: np.ndarray
+    log_evidence: np.ndarray
+    acceptance_rate: np.ndarray
+    step_size: np.ndarray
+    n_evals: np.ndarray
+    n_components: np.ndarray
+    lost: np.ndarray
+    diverging: np.ndarray
+    components: np.ndarray
 
 
-def new_tracker(
-    model: Function,
-    halt: np.ndarray,
-    data: np.ndarray,
-    free: int,
-    outputs: int,
-    carried: np.ndarray,
-    reported: np.ndarray,
+@kernel
+def finish(
+    plan: Plan,
+    memory: Memory,
+    learner: Learner,
+    draws: Decoding,
     angles: np.ndarray,
-    learned: np.ndarray,
-    steer: np.ndarray,
-    *,
-    n: int,
-    propagate: bool,
-    decoder: str,
-    learning_rate: float,
-    step_size: float,
-    adaptive: bool,
-    raw: bool,
-) -> tuple[Tracker, object]:
-    """A tracker for a `model` that reads `data`, and an object to hold while it is in use."""
-    c, p = carried.size, learned.size
-    d, width = free + c * propagate, outputs + free + c
-    joint = Joint(model, *_zeros(c, (c, c), (d - free, p), free + c, width))
-    frame = Frame(*_zeros(d, (d, d), d))
-    target, held = as_target(joint, frame)
-    return Tracker(
-        Plan(target, step_size, adaptive, raw, DECODERS.index(decoder), carried, reported),
-        Memory(data, np.zeros(1, np.int64), np.array([step_size]), np.zeros(1), np.full(free, np.nan)),
-        joint,
-        new_peak(d, outputs, width, angles),
-        new_search(d),
-        frame,
-        new_chain(np.zeros(d), d, halt),
-        Draws(*_zeros((n, width), (n, outputs), (n, outputs), outputs, outputs, (c, c))),
-        new_learner(learning_rate, learned, steer, c),
-    ), held
+    log_evidence: float,
+    history: History,
+    t: int,
+) -> None:
+    """Record the means, the draws, the evidence and what was learned, and count the step."""
+    for k in range(angles.size):
+        draws.mean[angles[k]] = wrap(draws.mean[angles[k]])
+        for j in range(len(draws.rows)):
+            draws.rows[j, angles[k]] = wrap(draws.rows[j, angles[k]])
+    for i in range(plan.reported.size):
+        history.mean[t, i] = draws.mean[plan.reported[i]]
+        for j in range(len(draws.rows)):
+            history.draws[t, j, i] = draws.rows[j, plan.reported[i]]
+    for i in range(learner.columns.size):
+        history.learned[t, i] = memory.data[learner.columns[i]]
+        history.learned_se[t, i] = np.sqrt(learner.variance[i])
+    blind = plan.observed.size > 0
+    for i in range(plan.observed.size):
+        blind &= np.isnan(memory.data[plan.observed[i]])
+    history.log_evidence[t] = 0.0 if blind else log_evidence
+    memory.time[0] += 1

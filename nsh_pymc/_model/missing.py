@@ -46,11 +46,12 @@ def _in_floats(value: Any, floats: Mapping[Variable, Variable]) -> Any:
 
 
 def _marginal_normal(model: pm.Model, rv: Any, value: Any, absent: Any) -> Any:
-    """Absent channels become independent and equal to their means, which adds only a constant."""
+    """Absent channels become independent and equal to their means, which adds a constant to take off."""
     mean, covariance = model.replace_rvs_by_values(rv.owner.op.dist_params(rv.owner))
     either = absent[..., :, None] | absent[..., None, :]
     covariance = pt.switch(either, pt.eye(absent.shape[-1]), covariance)
-    return pm.logp(pm.MvNormal.dist(pt.zeros_like(value), covariance), pt.switch(absent, 0.0, value - mean))
+    filled = pm.logp(pm.MvNormal.dist(pt.zeros_like(value), covariance), pt.switch(absent, 0.0, value - mean))
+    return filled + absent.sum(axis=-1) * np.log(2 * np.pi) / 2
 
 
 def log_terms(model: pm.Model, floats: Mapping[Variable, Variable]) -> dict[str, Any]:

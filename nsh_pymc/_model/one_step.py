@@ -1,8 +1,7 @@
 """A one-step model as a single compiled function of its free variables and its previous state."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,40 +11,29 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph.replace import clone_replace, graph_replace
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._model.discrete import Cases, discrete_variables
+from nsh_pymc._model.layout import Layout
+from nsh_pymc._model.linear_dynamics import LinearDynamics, gaussian_means, slopes
 from nsh_pymc._model.missing import log_terms, typical, uncast
 from nsh_pymc._model.native import Native
+from nsh_pymc._model.step_graphs import evaluate, reads, replace
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 
-_COMPILED: WeakKeyDictionary[pm.Model, dict[Any, "OneStep"]] = WeakKeyDictionary()
+_COMPILED: WeakKeyDictionary[pm.Model, dict[str, "OneStep"]] = WeakKeyDictionary()
 
 
-class Layout:
-    """Named arrays that lie end to end in one vector."""
+class Roles(NamedTuple):
+    """`Filter`'s arguments of these names, and whether linear dynamics may be taken in closed form."""
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        self.shapes, self.slices, self.size = dict(shapes), {}, 0
-        for name, shape in shapes.items():
-            self.slices[name] = slice(self.size, self.size + prod(shape))
-            self.size += prod(shape)
-
-    def split(self, vector: Any) -> dict[str, Any]:
-        """Views of an array (..., size)."""
-        return {
-            k: vector[..., part].reshape(vector.shape[:-1] + self.shapes[k])
-            for k, part in self.slices.items()
-        }
-
-    def columns(self, names: Iterable[str]) -> np.ndarray:
-        parts = [np.arange(self.slices[name].start, self.slices[name].stop) for name in names]
-        return np.concatenate([np.zeros(0, int), *parts])
-
-    def only(self, names: Iterable[str]) -> "Layout":
-        return Layout({name: self.shapes[name] for name in names})
+    previous: dict[str, str]
+    learn: list[str]
+    var_names: list[str]
+    closed_form: bool
 
 
 def current_data(model: pm.Model) -> dict[str, np.ndarray]:
@@ -58,195 +46,223 @@ def observed_data(model: pm.Model) -> list[str]:
     return [name for name in current_data(model) if model[name] in sources]
 
 
-def compiled(model: pm.Model, previous: dict[str, str], learn: list[str], var_names: list[str]) -> "OneStep":
+def compiled(model: pm.Model, roles: Roles) -> "OneStep":
     """A `OneStep`, which filters of one model share."""
     shapes = [value.shape for value in current_data(model).values()]
-    key = repr((previous, learn, var_names, shapes, list(model.named_vars), model.coords))
+    key = repr((roles, shapes, list(model.named_vars), model.coords))
     known = _COMPILED.setdefault(model, {})
     if key not in known:
-        known[key] = OneStep(model, previous, learn, var_names)
+        known[key] = OneStep(model, roles)
     return known[key]
 
 
-def _run(inputs: Mapping[Any, Any], outputs: Sequence[Any]) -> list[np.ndarray]:
-    """Evaluate a graph once, without compiling it."""
-    function = pm.compile(
-        list(inputs), list(outputs), mode=_PYTHON, on_unused_input="ignore", random_seed=False
-    )
-    with np.errstate(all="ignore"):
-        return function(*inputs.values())
+def _vector(shape: tuple[int, ...]) -> Any:
+    return pt.tensor(shape=shape, dtype="float64")
 
 
-_PYTHON = pytensor.compile.mode.Mode("py", "fast_compile")
-
-
-def _replace(graphs: Iterable[Any], replacements: Mapping[Any, Any]) -> list[Any]:
-    return graph_replace(list(graphs), replacements, strict=False)  # type: ignore
+def _shapes(model: pm.Model, names: list[str]) -> dict[str, tuple[int, ...]]:
+    """The shapes of the named variables and of the value variables."""
+    graphs = {name: model[name] for name in names}
+    for rv in model.free_RVs:
+        if transform := model.rvs_to_transforms[rv]:
+            graphs[model.rvs_to_values[rv].name] = transform.forward(rv, *rv.owner.inputs)
+    shapes = evaluate({}, [v.shape for v in graphs.values()])
+    return {name: tuple(map(int, shape)) for name, shape in zip(graphs, shapes, strict=True)}
 
 
 class OneStep:
-    """The function from (free variables, previous state) to the log density and (outputs, gradient).
+    """The function from (offsets, previous state) to the log density and (outputs, gradient).
 
-    Each free variable is measured from its prediction, in PyMC's unconstrained space. So 0 is a good start,
-    and nonlinear dynamics with little noise do not make a thin, curved ridge. A state is carried in that
-    space too, unless it is a deterministic or its bounds move.
+    A continuous free variable is its prediction plus an offset, in PyMC's unconstrained space. So 0 is a good
+    start, and nonlinear dynamics with little noise do not make a thin, curved ridge. A state is carried in
+    that space too, unless it is a deterministic or its bounds move. Discrete variables are read as data.
+
+    With `linear` dynamics there are no offsets. The function takes the free variables less their intercept in
+    place of the previous state, and leaves out their prior.
 
     Attributes
     ----------
-    data, states, outputs
-        The layouts of the `pm.Data`, the carried states, and the outputs: free variables' values, states,
-        reported variables, and the scores of learned data.
-    carried, reported, angles
-        Indices into the outputs. The angles are those that lie on a circle.
+    data, learned, states, state, report
+        The layouts of the data, the learned data, the continuous states as they are carried and as the user
+        wrote them, and the reported variables.
+    offsets, values, outputs
+        How many numbers there are of each. The outputs begin with the continuous free variables' values, and
+        end with the observations' log likelihood and the scores of the learned data.
+    carried, shown, reported, angles
+        The outputs that make up `states`, `state` and `report`, and those that lie on a circle.
     steer
         For each learned number, whether it enters the dynamics.
-    observed, whole
-        The names of the data that are observations, and of those that must be whole numbers.
+    given, observed, whole
+        The names of the data that a step can be given, that are observations, and that must be whole numbers.
     """
 
-    def __init__(
-        self, model: pm.Model, previous: dict[str, str], learn: list[str], var_names: list[str]
-    ) -> None:
-        self.data = Layout({name: value.shape for name, value in current_data(model).items()})
-        self._floats = {
-            k: pytensor.shared(np.zeros(shape), k, shape=shape) for k, shape in self.data.shapes.items()
-        }
-        observations = {rv: uncast(model.rvs_to_values[rv]) for rv in model.observed_RVs}
-        counts = [value for rv, value in observations.items() if rv.dtype.startswith("int")]
-        self.observed = observed_data(model)
-        self.whole = [k for k in self._floats if model[k] in counts or np.dtype(model[k].dtype).kind != "f"]
+    def __init__(self, model: pm.Model, roles: Roles) -> None:
+        self.roles, self.free_names = roles, [rv.name for rv in model.free_RVs]
+        self.has_potentials = bool(model.potentials)
+        names = list(dict.fromkeys([*self.free_names, *roles.previous, *roles.var_names]))
+        self._natural = dict(zip(names, model.replace_rvs_by_values([model[k] for k in names]), strict=True))
+        self._shapes = _shapes(model, names)
+        self._known: dict[Any, Any] = {}  # What stands for each of the model's inputs.
+        self._read_data(model)
+        self._carry_states(model)
+        terms = log_terms(model, {model[name]: self._floats[name] for name in current_data(model)})
+        self.linear = self._take_dynamics_apart(model, terms)
+        if self.linear is None:
+            self._offset_free_variables(model)
+        self._terms = dict(zip(terms, replace(terms.values(), self._known), strict=True))
+        self._compile(model, self._list_outputs(model))
 
-        names = list(dict.fromkeys([*(rv.name for rv in model.free_RVs), *previous, *var_names]))
-        natural = dict(zip(names, model.replace_rvs_by_values([model[k] for k in names]), strict=True))
-        shapes = self._measure(model, names)
-        known = {
-            model[k]: v.astype(model[k].dtype) for k, v in self._floats.items() if k not in previous.values()
-        }
-        known |= {
-            v: pt.constant(v.get_value(), dtype=v.dtype)
-            for v in model.dim_lengths.values()
-            if hasattr(v, "get_value")
-        }
-
-        states, inputs, self._forward = {}, {}, {}
-        moving = {*model.value_vars, *(model[name] for name in previous.values())}
+    def _read_data(self, model: pm.Model) -> None:
+        """Give the data and the discrete variables float copies, which can hold NaN."""
+        data, previous = current_data(model), self.roles.previous
         for name, source in previous.items():
-            if shapes[name] != self.data.shapes[source]:
+            if self._shapes[name] != data[source].shape:
                 raise ValueError(
-                    f"{name} has shape {shapes[name]}, but {source} has shape {self.data.shapes[source]}. "
+                    f"{name} has shape {self._shapes[name]}, but {source} has shape {data[source].shape}. "
                     "Give the pm.Data the shape of the state."
                 )
-            value, transform = model.rvs_to_values.get(model[name]), model.rvs_to_transforms.get(model[name])
-            if transform is not None and len(moving.intersection(ancestors([natural[name]]))) == 1:
-                states[name], inputs[name] = value, pt.tensor(shape=shapes[value.name])
-                before = _replace([natural[name]], {value: inputs[name].astype(value.dtype)})[0]
-                given = pt.tensor(shape=shapes[name])
+        discrete = {rv.name: model.rvs_to_values[rv] for rv in discrete_variables(model)}
+        self.cases = Cases(model, self._shapes, [name for name in previous if name in discrete])
+        self.data = Layout({k: value.shape for k, value in data.items()} | self.cases.variables.shapes)
+        self.learned = self.data.only(self.roles.learn)
+        self._floats = {
+            k: pytensor.shared(np.array(data.get(k, np.zeros(shape)), float), k, shape=shape)
+            for k, shape in self.data.shapes.items()
+        }
+        for name, variable in ({k: model[k] for k in data} | discrete).items():
+            self._known[variable] = self._floats[name].astype(variable.dtype)
+        for length in model.dim_lengths.values():
+            if hasattr(length, "get_value"):
+                self._known[length] = pt.constant(length.get_value(), dtype=length.dtype)
+        counts = [uncast(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv.dtype.startswith("int")]
+        self.given = [k for k in data if k not in (*previous.values(), *self.roles.learn)]
+        self.observed = observed_data(model)
+        self.whole = [k for k in data if model[k] in counts or data[k].dtype.kind != "f"]
+
+    def _carry_states(self, model: pm.Model) -> None:
+        """Choose the space in which each continuous state is carried, and make an input of it there."""
+        self._carried, self._inputs, self._forward = {}, {}, {}
+        moving = {*model.value_vars, *(model[name] for name in self.roles.previous.values())}
+        for name, source in self.roles.previous.items():
+            if name in self.cases.support:
+                continue
+            natural, value = self._natural[name], model.rvs_to_values.get(model[name])
+            transform = model.rvs_to_transforms.get(model[name])
+            if transform is not None and len(moving.intersection(ancestors([natural]))) == 1:
+                self._carried[name], self._inputs[name] = value, _vector(self._shapes[value.name])
+                [before] = replace([natural], {value: self._inputs[name].astype(value.dtype)})
+                given = _vector(self._shapes[name])
                 self._forward[name] = given, transform.forward(given, *model[name].owner.inputs)
             else:
-                states[name] = natural[name]
-                before = inputs[name] = pt.tensor(shape=shapes[name])
-            known[model[source]] = _replace([before], known)[0].astype(model[source].dtype)
-        self.states = Layout({name: v.type.shape for name, v in inputs.items()})
+                self._carried[name] = natural
+                before = self._inputs[name] = _vector(self._shapes[name])
+            self._known[model[source]] = replace([before], self._known)[0].astype(model[source].dtype)
+        self.states = Layout({name: v.type.shape for name, v in self._inputs.items()})
+        self.state = Layout({name: self._shapes[name] for name in self._inputs})
 
-        offsets = {}
+    def _take_dynamics_apart(self, model: pm.Model, terms: dict[str, Any]) -> LinearDynamics | None:
+        """If the previous state acts only through linear-Gaussian dynamics, remove those from `terms`."""
+        rest = [*self._natural.values(), *(term for k, term in terms.items() if k not in self.free_names)]
+        sources = [model[name] for name in self.roles.previous.values()]
+        if not self.roles.closed_form or self.roles.learn or not self.states.size or reads(rest, sources):
+            return None
+        gaussian = gaussian_means(model, self._known, self._shapes)
+        if gaussian is None or (matrix := slopes(gaussian[0], self._inputs)) is None:
+            return None
+        intercepts = replace(gaussian[0], {v: pt.zeros(v.type.shape, v.dtype) for v in self._inputs.values()})
+        self._arguments, self.offsets = [_vector(self._shapes[name]) for name in self.free_names], 0
+        for rv, intercept, argument in zip(model.free_RVs, intercepts, self._arguments, strict=True):
+            self._known[model.rvs_to_values[rv]] = (intercept + argument).astype(rv.dtype)
+            del terms[rv.name]
+        return LinearDynamics(matrix, gaussian[1])
+
+    def _offset_free_variables(self, model: pm.Model) -> None:
+        offsets: list[Any] = []
         for rv in model.free_RVs:
+            if rv.name in self.cases.support:
+                continue
             value = model.rvs_to_values[rv]
-            offset = offsets[value.name] = pt.tensor(shape=shapes[value.name])
-            centre = self._prediction(model, rv, known, offset)
-            if states.get(rv.name) is value and {*inputs.values(), *offsets.values()}.isdisjoint(
-                ancestors([centre])
+            offsets.append(_vector(self._shapes[value.name]))
+            centre = self._prediction(model, rv, self._shapes[value.name])
+            if self._carried.get(rv.name) is value and not reads(
+                [centre], [*self._inputs.values(), *offsets]
             ):
-                centre = inputs[rv.name]  # Some support points ignore the parameters, and a Flat has none.
-            known[value] = (centre + offset).astype(value.dtype)
-        self.free = sum(prod(v.type.shape) for v in offsets.values())
+                centre = self._inputs[rv.name]  # Some support points ignore the parameters; a Flat has none.
+            self._known[value] = (centre + offsets[-1]).astype(value.dtype)
+        self._arguments = [*offsets, *self._inputs.values()]
+        self.offsets = sum(prod(v.type.shape) for v in offsets)
 
-        terms = log_terms(model, {model[name]: copy for name, copy in self._floats.items()})
-        self._terms = dict(zip(terms, _replace(terms.values(), known), strict=True))
-        self._arguments = [*offsets.values(), *inputs.values()]
-        gradient, scores = self._differentiate(learn)
-
-        # An untransformed state is a value, a state and a reported variable at once, and is computed once.
-        graphs = {v: v.name for v in model.value_vars}
-        sizes = {v.name: shapes[v.name] for v in model.value_vars}
-        for name in [*(k for k in previous if states[k] is natural[k]), *var_names]:
-            sizes.setdefault(graphs.setdefault(natural[name], name), shapes[name])
-        self.outputs = Layout(sizes | self.data.only(learn).shapes)
-        self.carried = self.outputs.columns(graphs[state] for state in states.values())
-        self.reported = self.outputs.columns(graphs[natural[name]] for name in var_names)
-        circular = [rv for rv in model.free_RVs if isinstance(model.rvs_to_transforms[rv], CircularTransform)]
-        angles = [v for rv in circular for v in (model.rvs_to_values[rv], natural[rv.name]) if v in graphs]
-        self.angles = self.outputs.columns(graphs[v] for v in angles)
-        dynamics = set(ancestors(_replace(states.values(), known)))
-        steering = self.data.columns(name for name in learn if self._floats[name] in dynamics)
-        self.steer = np.isin(self.data.columns(learn), steering)
-        self.report = Layout({name: shapes[name] for name in var_names})
-        vector = pt.concatenate(
-            [v.ravel().astype("float64") for v in (*_replace(graphs, known), *scores, *gradient)]
-        )
-
-        layout = Layout({str(i): v.type.shape for i, v in enumerate(self._arguments)})
-        x = pt.tensor("x", shape=(layout.size,), dtype="float64")
-        parts = [x[part].reshape(layout.shapes[k]) for k, part in layout.slices.items()]
-        with model:
-            self._native = Native(
-                x, *_replace([self._logp, vector], dict(zip(self._arguments, parts, strict=True)))
-            )
-
-    @staticmethod
-    def _measure(model: pm.Model, names: list[str]) -> dict[str, tuple[int, ...]]:
-        """The shapes of the named variables and of the value variables."""
-        graphs = {name: model[name] for name in names}
-        for rv in model.free_RVs:
-            if transform := model.rvs_to_transforms[rv]:
-                graphs[model.rvs_to_values[rv].name] = transform.forward(rv, *rv.owner.inputs)
-        shapes = _run({}, [v.shape for v in graphs.values()])
-        return {name: tuple(map(int, shape)) for name, shape in zip(graphs, shapes, strict=True)}
-
-    @staticmethod
-    def _prediction(model: pm.Model, rv: Any, known: dict[Any, Any], offset: Any) -> Any:
+    def _prediction(self, model: pm.Model, rv: Any, shape: tuple[int, ...]) -> Any:
         centre = typical(model, rv, model.rvs_to_transforms[rv])
         if centre is None:
-            return pt.zeros(offset.type.shape)
-        own = {model.rvs_to_values[rv]: pt.zeros(offset.type.shape, rv.dtype)}
-        [centre] = _replace([centre], known | own)
+            return pt.zeros(shape)
+        [centre] = replace([centre], self._known | {model.rvs_to_values[rv]: pt.zeros(shape, rv.dtype)})
         return rewrite_graph(centre, include=("ShapeOpt", "canonicalize"), clone=True)
 
-    def _differentiate(self, learn: list[str]) -> tuple[list[Any], list[Any]]:
-        self._logp = rewrite_pregrad(clone_replace(pt.add(*self._terms.values(), 0.0)))
-        wrt = self._arguments + [self._floats[name] for name in learn]
+    def _list_outputs(self, model: pm.Model) -> list[Any]:
+        """An untransformed state is a value, a state and a reported variable at once, and is listed once."""
+        values = [model.rvs_to_values[model[k]] for k in self.free_names if k not in self.cases.support]
+        names = {value: value.name for value in values}
+        for name in (*self._carried, *self.roles.var_names):
+            names.setdefault(self._natural[name], name)
+        layout = Layout({name: self._shapes[name] for name in names.values()})
+        self.report = Layout({name: self._shapes[name] for name in self.roles.var_names})
+        self.values = layout.columns(value.name for value in values).size
+        self.outputs = layout.size + 1 + self.learned.size
+        self.carried = layout.columns(names[state] for state in self._carried.values())
+        self.shown = layout.columns(names[self._natural[name]] for name in self._carried)
+        self.reported = layout.columns(names[self._natural[name]] for name in self.roles.var_names)
+        circular = [rv for rv in model.free_RVs if isinstance(model.rvs_to_transforms[rv], CircularTransform)]
+        angles = [v for rv in circular for v in (model.rvs_to_values[rv], self._natural[rv.name])]
+        self.angles = layout.columns(names[v] for v in angles if v in names)
+        dynamics = replace(self._carried.values(), self._known) if self._carried else []
+        steering = self.data.columns(k for k in self.roles.learn if reads(dynamics, [self._floats[k]]))
+        self.steer = np.isin(self.data.columns(self.roles.learn), steering)
+        return replace(names, self._known) if names else []
+
+    def _compile(self, model: pm.Model, outputs: list[Any]) -> None:
+        zero = pt.constant(0.0, dtype="float64")
+        seen = [self._terms[v.name] for v in model.observed_RVs or model.potentials]
+        sums = [pt.add(zero, zero, *terms) for terms in (self._terms.values(), seen)]
+        logp, likelihood = rewrite_pregrad(clone_replace(sums))
+        learned = [self._floats[name] for name in self.roles.learn]
         try:
-            parts: Any = pytensor.grad(self._logp, wrt, disconnected_inputs="ignore")
+            derivatives: Any = pytensor.grad(logp, learned + self._arguments, disconnected_inputs="ignore")
         except (NotImplementedError, NullTypeGradError) as error:
             raise ValueError(
                 f"The filter needs the gradient of the log density, and part of this model has none: {error}"
             ) from None
-        return parts[: len(self._arguments)], parts[len(self._arguments) :]
+        vector = pt.concatenate([v.ravel().astype("float64") for v in (*outputs, likelihood, *derivatives)])
+        self._layout = Layout({str(i): v.type.shape for i, v in enumerate(self._arguments)})
+        x = pt.tensor("x", shape=(self._layout.size,), dtype="float64")
+        parts = [x[part].reshape(self._layout.shapes[k]) for k, part in self._layout.slices.items()]
+        with model:
+            self._native = Native(x, *replace([logp, vector], dict(zip(self._arguments, parts, strict=True))))
 
     def bind(self, guard: Guard, data: np.ndarray) -> Function:
         """The function, which reads the vector `data` at each call. It is valid while `guard` lives."""
+        others = {v: v.get_value() for v in self._native.shared}
         return self._native.bind(
-            guard, {self._floats[name]: view for name, view in self.data.split(data).items()}
+            guard, others | {self._floats[name]: view for name, view in self.data.split(data).items()}
         )
 
     def unconstrain(self, name: str, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of a state where it is carried, to first order."""
-        if name not in self._forward:
+        if name not in self._forward or not mean.size:
             return mean.ravel(), np.diag(sd.ravel() ** 2)
         given, carried = self._forward[name]
         rows: Any = [pytensor.grad(carried.ravel()[i], given) for i in range(prod(self.states.shapes[name]))]
-        centre, *rows = _run({given: mean}, [carried.ravel(), *rows])
-        slopes = np.where(sd.ravel() > 0, np.reshape(rows, (centre.size, -1)), 0) * sd.ravel()
-        return centre, slopes @ slopes.T
+        centre, *rows = evaluate({given: mean}, [carried.ravel(), *rows])
+        root = np.where(sd.ravel() > 0, np.reshape(rows, (centre.size, -1)), 0) * sd.ravel()
+        return centre, root @ root.T
 
-    def culprits(self, data: np.ndarray, state: np.ndarray) -> list[str]:
+    def culprits(self, data: np.ndarray, previous: np.ndarray) -> list[str]:
         """The terms that are not finite at the prediction."""
-        values = [
-            np.zeros(v.type.shape) for v in self._arguments[: len(self._arguments) - len(self.states.shapes)]
-        ]
-        given = dict(zip(self._arguments, [*values, *self.states.split(state).values()], strict=True))
+        argument = self._layout.split(np.concatenate([np.zeros(self.offsets), previous]))
         constants = {
             self._floats[name]: pt.constant(view, dtype="float64")
             for name, view in self.data.split(data).items()
         }
-        logps = _run(given, _replace(self._terms.values(), constants))
+        given = dict(zip(self._arguments, argument.values(), strict=True))
+        logps = evaluate(given, replace(self._terms.values(), constants))
         return [name for name, logp in zip(self._terms, logps, strict=True) if not np.isfinite(logp)]

@@ -1,0 +1,217 @@
+"""The arrays of a filter, of which those that one step leaves for the next have names."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from nsh_pymc._filtering.decode import DECODERS, new_decoding
+from nsh_pymc._filtering.hypotheses import MAX_DEPTH, new_hypotheses
+from nsh_pymc._filtering.joint import Frame, Joint, as_target
+from nsh_pymc._filtering.laplace import new_laplace
+from nsh_pymc._filtering.learn import COUPLED, Learner
+from nsh_pymc._filtering.lost import Watch
+from nsh_pymc._filtering.merge import new_merging
+from nsh_pymc._filtering.mixture import Dynamics, Mixture
+from nsh_pymc._filtering.pinned import pin
+from nsh_pymc._filtering.second_mode import Search
+from nsh_pymc._filtering.split import PIECES
+from nsh_pymc._filtering.tracker import History, Memory, Plan, Tracker
+from nsh_pymc._kernels.state import new_chain
+from nsh_pymc._model.layout import Layout
+from nsh_pymc._model.one_step import OneStep
+from nsh_pymc._native.guard import Guard
+
+_WHOLE = {
+    "memory.time",
+    "memory.hold",
+    "memory.non_gaussian",
+    "belief.used",
+    "belief.regime",
+    "learner.steps",
+}
+
+
+class Options(NamedTuple):
+    """`Filter`'s settings, with those that depend on the model settled. See `Plan`."""
+
+    n: int
+    propagate: bool
+    decoder: str
+    learning_rate: float
+    step_size: float
+    adaptive: bool
+    raw: bool
+    components: int
+    auto: bool
+
+
+class Sizes(NamedTuple):
+    """The counts of numbers in the carried state, in what the model reads for it, in w and in a row.
+
+    Then those of learned parameters and, at most, of components and hypotheses.
+    """
+
+    carried: int
+    inputs: int
+    position: int
+    row: int
+    learned: int
+    components: int
+    hypotheses: int
+
+
+def sizes_of(step: OneStep, options: Options) -> Sizes:
+    inputs = step.values if step.linear else step.states.size
+    cases, components = len(step.cases.values), options.components * len(step.cases.regimes)
+    hypotheses = 1
+    if components * cases > 1:
+        components += 1  # For a rival.
+        modes = 2 if step.values else 1
+        hypotheses = components * (modes * cases + 4 * PIECES) + PIECES
+    return Sizes(
+        carried=step.states.size,
+        inputs=inputs,
+        position=step.offsets + inputs * options.propagate,
+        row=step.outputs + step.offsets + inputs,
+        learned=step.learned.size,
+        components=components,
+        hypotheses=hypotheses,
+    )
+
+
+def new_state(step: OneStep, sizes: Sizes) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """All that lasts from step to step: one vector, and its parts by the names that saved filters use."""
+    c, d, p, k = sizes.carried, sizes.position, sizes.learned, sizes.components
+    coupled = (p * (p <= COUPLED),) * 2
+    groups: dict[str, dict[str, tuple[int, ...]]] = {
+        "memory": {"data": (step.data.size,), "last": (step.values,)}
+        | dict.fromkeys(("time", "step_size", "correlation", "hold", "non_gaussian", "forecasting"), (1,)),
+        "belief": {"used": (1,), "log_weight": (k,), "regime": (k,), "mean": (k, c), "factor": (k, c, c)}
+        | {"axes": (k, d, d), "score": (k, p), "tangent": (k, d - step.offsets, p)},
+        "chain": {"z": (d,)},
+        "search": {"success_rate": (1,), "usual_height": (2,)},
+        "watch": {"surprise": (1,), "lead": (1,), "rivals": (1,), "rival": (c,), "low": (c,), "high": (c,)},
+        "learner": {"steps": (1,), "correlation": coupled, "error": coupled}
+        | dict.fromkeys(("scale", "power", "curvature", "variance"), (p,)),
+    }
+    layout = Layout(
+        {f"{group}.{k}": shape for group, fields in groups.items() for k, shape in fields.items()}
+    )
+    vector = np.zeros(layout.size)
+    return vector, {
+        k: part.view(np.int64) if k in _WHOLE else part for k, part in layout.split(vector).items()
+    }
+
+
+def _dynamics(step: OneStep) -> Dynamics:
+    matrix, noise = step.linear or np.zeros((2, 0, 0))
+    cases, sources = step.cases, [step.roles.previous[name] for name in step.cases.states.shapes]
+    return Dynamics(
+        matrix=matrix,
+        noise=noise,
+        work=np.zeros(matrix.shape),
+        columns=step.data.columns(cases.variables.shapes),
+        values=cases.values,
+        previous_columns=step.data.columns(sources),
+        regimes=np.ascontiguousarray(cases.regimes),
+        regime=cases.regime,
+        slots=cases.slots,
+    )
+
+
+def new_tracker(
+    step: OneStep, options: Options, sizes: Sizes, state: dict[str, np.ndarray], guard: Guard
+) -> Tracker:
+    """A tracker on `state`, which is valid while `guard` lives."""
+
+    def lasting(group: str) -> dict[str, np.ndarray]:
+        return {k.removeprefix(f"{group}."): part for k, part in state.items() if k.startswith(f"{group}.")}
+
+    d, p = sizes.position, sizes.learned
+    joint = Joint(
+        model=step.bind(guard, state["memory.data"]),
+        mean=np.zeros(sizes.inputs),
+        factor=np.zeros((sizes.inputs, sizes.inputs)),
+        tangent=np.zeros((d - step.offsets, p)),
+        argument=np.zeros(step.offsets + sizes.inputs),
+        row=np.zeros(sizes.row),
+        windows=np.zeros((MAX_DEPTH, d + 1)),
+        depth=np.zeros(1, np.int64),
+    )
+    frame = Frame(origin=np.zeros(d), axes=np.zeros((d, d)), w=np.zeros(d))
+    target, table = as_target(joint, frame)
+    guard.hold(table)
+    plan = Plan(
+        target=target,
+        step_size=options.step_size,
+        adaptive=options.adaptive,
+        raw=options.raw,
+        decoder=DECODERS.index(options.decoder),
+        components=options.components,
+        auto=options.auto,
+        values=step.values,
+        carried=step.carried,
+        shown=step.shown,
+        reported=step.reported,
+        observed=step.data.columns([] if step.has_potentials else step.observed),
+        halt=guard.halt,
+    )
+    learner = Learner(
+        rate=options.learning_rate,
+        columns=step.data.columns(step.roles.learn),
+        steer=step.steer,
+        before=np.zeros(p),
+        nudge=np.zeros(p),
+        unit=np.zeros(p),
+        step=np.zeros((p, 1)),
+        matrices=np.zeros((3, *state["learner.error"].shape)),
+        **lasting("learner"),
+    )
+    chain = new_chain(np.zeros(d), d, np.zeros(1, np.int64))  # It never halts, so that steps stay whole.
+    return pin(
+        Tracker(
+            plan=pin(plan),
+            memory=pin(Memory(**lasting("memory"))),
+            dynamics=pin(_dynamics(step)),
+            belief=pin(Mixture(**lasting("belief"))),
+            joint=pin(joint),
+            fit=pin(new_laplace(d, step.outputs, sizes.row, step.angles)),
+            found=pin(new_hypotheses(sizes.hypotheses, d, step.outputs, sizes.carried, p)),
+            search=pin(
+                Search(other=np.zeros(d), jump=np.zeros((d, 1)), line=np.zeros(d), **lasting("search"))
+            ),
+            frame=pin(frame),
+            chain=chain._replace(current=chain.current._replace(z=state["chain.z"])),
+            draws=pin(new_decoding(options.n, step.outputs, sizes.row, max(step.shown.size, sizes.carried))),
+            learner=pin(learner),
+            watch=pin(Watch(**lasting("watch"))),
+            merging=pin(new_merging(sizes.hypotheses, np.isin(step.carried, step.angles))),
+        )
+    )
+
+
+class Recorder:
+    """Makes empty histories."""
+
+    def __init__(self, step: OneStep, n: int, sizes: Sizes) -> None:
+        reported, state = step.report.size, step.state.size
+        floats = {
+            "draws": (n, reported),
+            "mean": (reported,),
+            "sd": (reported,),
+            "covariance": (state, state),
+        }
+        floats |= {"probabilities": (step.cases.probabilities.size,)}
+        floats |= dict.fromkeys(("learned", "learned_se"), (sizes.learned,))
+        kinds: dict[str, tuple] = {name: (shape, float) for name, shape in floats.items()}
+        kinds |= dict.fromkeys(("log_evidence", "acceptance_rate", "step_size"), ((), float))
+        kinds |= dict.fromkeys(("n_evals", "n_components"), ((), np.int64))
+        kinds |= {"lost": ((), bool), "diverging": ((n,), bool)}
+        self._kinds = [kinds[name] for name in History._fields[:-1]]
+        self._components = sizes.components, 2 + 2 * state
+        self.bytes_per_step = 8 * (sum(prod(shape) for shape, _ in self._kinds) + prod(self._components))
+
+    def __call__(self, length: int) -> History:
+        components = np.zeros((self._components[0], length, self._components[1]))
+        return History._make([*(np.zeros((length, *shape), kind) for shape, kind in self._kinds), components])

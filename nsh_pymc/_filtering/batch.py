@@ -1,0 +1,91 @@
+"""Whole series and lists of trials: progress, Ctrl-C and the result."""
+
+from typing import Any
+
+import numpy as np
+import psutil
+import xarray as xr
+
+from nsh_pymc._diagnostics.checks import warn
+from nsh_pymc._filtering import advice, inputs, replay, results, smoothing
+from nsh_pymc._filtering.engine import Engine
+from nsh_pymc._filtering.inputs import Series
+from nsh_pymc._filtering.storage import Origin
+from nsh_pymc._filtering.tracker import History
+from nsh_pymc._native.threads import workers
+
+
+def _histories(engine: Engine, series: list[Series], smooth: bool) -> list[History]:
+    lengths = [len(part.table) for part in series]
+    needed = sum(lengths) * engine.new_history.bytes_per_step + smooth * max(lengths) * replay.bytes_per_step(
+        engine
+    )
+    if needed > psutil.virtual_memory().available:
+        raise MemoryError(
+            f"The results of {sum(lengths):,} steps need {needed / 1e9:,.1f} GB, which is more than is free. "
+            "Run the series in parts, or keep fewer variables with var_names."
+        )
+    return [engine.new_history(length) for length in lengths]
+
+
+def _result(
+    engine: Engine, origin: Origin, series: list[Series], trials: bool, progressbar: bool, smooth: bool
+) -> xr.DataTree:
+    histories, start = _histories(engine, series, smooth), 0 if trials else engine.time
+    first = origin.first_belief() if trials else None
+    lengths: list[int] = []
+    parts: list[smoothing.Smoothed] = []
+    passes = np.zeros(1, int)
+
+    def job() -> None:
+        for part, history in zip(series, histories, strict=True):
+            if first:
+                engine.reset(first)
+            if smooth:
+                parts.append(smoothing.smooth(engine, part, history, passes))
+            else:
+                engine.advance(part, history)
+            lengths.append(engine.time - start)
+            if engine.guard.halt[0]:
+                break
+
+    with workers(1, progressbar, engine.guard) as pool:
+        total = sum(len(part.table) for part in series)
+        if smooth:
+            pool.track("Smoothing", total, lambda: int(passes[0]) // 2)
+        else:
+            pool.track("Filtering", total, lambda: min(sum(lengths) + engine.time - start, total))
+        try:
+            pool.run([job])
+        except KeyboardInterrupt:
+            engine.guard.check()  # A step that the model broke off is not whole.
+            if smooth or not sum(lengths):
+                raise
+
+    history, times = results.joined(histories[: len(lengths)], lengths), start + np.arange(sum(lengths))
+    smoothed = smoothing.Smoothed._make(map(np.concatenate, zip(*parts, strict=True))) if smooth else None
+    coords: dict[str, Any] = {"time": times}
+    if trials:
+        coords["trial"] = "time", np.repeat(np.arange(len(lengths)), lengths)
+        coords["step"] = "time", np.concatenate([np.arange(length) for length in lengths])
+    messages = advice.of_series(engine, history, times)
+    warn(messages)
+    attrs = {"n": engine.options.n, "decoder": engine.options.decoder, "warnings": "\n".join(messages)}
+    return results.tree(origin.labels, engine.step, history, smoothed, series, coords, attrs)
+
+
+def run(engine: Engine, origin: Origin, data: Any, progressbar: bool, smooth: bool) -> xr.DataTree:
+    trials = isinstance(data, list | tuple)
+    series = (
+        inputs.read_trials(engine.step, data)
+        if trials
+        else [inputs.read(engine.step, data, engine.time, True)]
+    )
+    return _result(engine, origin, series, trials, progressbar, smooth)
+
+
+def forecast(engine: Engine, origin: Origin, steps: int, given: Any, progressbar: bool) -> xr.DataTree:
+    """The caller restores the engine."""
+    series = inputs.read_future(engine.step, steps, given, engine.time)
+    engine.tracker.memory.forecasting[0] = True
+    return _result(engine, origin, [series], False, progressbar, False)

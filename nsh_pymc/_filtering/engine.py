@@ -1,0 +1,138 @@
+"""A filter's state, and the compiled loops that advance it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from threading import RLock
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nsh_pymc._filtering import several, single
+from nsh_pymc._filtering.allocate import Options, Recorder, new_state, new_tracker, sizes_of
+from nsh_pymc._filtering.inputs import FirstBelief, Series
+from nsh_pymc._filtering.laplace import FOUND, IMPOSSIBLE
+from nsh_pymc._filtering.lost import THRESHOLD
+from nsh_pymc._filtering.second_mode import LEAST_EFFORT
+from nsh_pymc._filtering.tracker import HANDED_OVER, History
+from nsh_pymc._model.one_step import OneStep
+from nsh_pymc._native.guard import Guard
+
+_RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, and not the observation's.
+
+
+class Snapshot(NamedTuple):
+    vector: np.ndarray
+    generator: Any
+
+
+class Engine:
+    """`state` names all that lasts from step to step."""
+
+    def __init__(self, step: OneStep, options: Options, rng: np.random.Generator) -> None:
+        self.step, self.options, self.rng = step, options, rng
+        self.guard, self.lock, sizes = Guard(), RLock(), sizes_of(step, options)
+        self._vector, self.state = new_state(step, sizes)
+        self.tracker = new_tracker(step, options, sizes, self.state, self.guard)
+        self.new_history = Recorder(step, options.n, sizes)
+        self.data = step.data.split(self.state["memory.data"])
+        self._observed = step.data.columns(step.observed)
+
+    @property
+    def time(self) -> int:
+        return int(self.tracker.memory.time[0])
+
+    @property
+    def lost(self) -> bool:
+        return max(self.tracker.watch.surprise[0], self.tracker.watch.lead[0]) > THRESHOLD
+
+    def start(self, data: Mapping[str, np.ndarray], first: FirstBelief) -> None:
+        """Copy the model's data, and know nothing else."""
+        for name, value in data.items():
+            self.data[name][...] = value
+        learner = self.tracker.learner
+        for name, scale in self.step.learned.split(learner.scale).items():
+            scale[...] = np.linalg.norm(self.data[name]) / np.sqrt(max(scale.size, 1)) or 1.0
+        self.doubt_parameters()
+        self.reset(first)
+
+    def doubt_parameters(self) -> None:
+        """Take each learned parameter to be wrong by about its own size."""
+        learner = self.tracker.learner
+        learner.variance[:] = learner.scale**2
+        np.fill_diagonal(learner.error, learner.variance)
+
+    def reset(self, first: FirstBelief) -> None:
+        """Forget all but the data and what was learned."""
+        for name, array in self.state.items():
+            if name != "memory.data" and not name.startswith("learner."):
+                array[...] = 0
+        memory, belief, options = self.tracker.memory, self.tracker.belief, self.options
+        memory.step_size[0], memory.last[:] = options.step_size, np.nan
+        memory.hold[0] = not options.auto and len(belief.mean) > 1
+        self.tracker.search.success_rate[0] = LEAST_EFFORT
+        self.state["chain.z"][:] = self.rng.standard_normal(self.state["chain.z"].size)
+        regimes = np.flatnonzero(first.probabilities)
+        count = belief.used[0] = len(regimes)
+        belief.regime[:count], belief.log_weight[:count] = regimes, np.log(first.probabilities[regimes])
+        belief.mean[:count], belief.axes[:count] = first.mean, np.eye(belief.axes.shape[1])
+        vague: Any = np.ix_(*[np.diag(first.covariance) > 0] * 2)
+        belief.factor[:count, *vague] = np.linalg.cholesky(first.covariance[vague])
+        self.survey()
+
+    def survey(self) -> None:
+        """Start the range of states visited at the first component."""
+        belief, watch = self.tracker.belief, self.tracker.watch
+        sd = np.linalg.norm(belief.factor[0], axis=1)
+        watch.low[:], watch.high[:] = belief.mean[0] - sd, belief.mean[0] + sd
+
+    def advance(self, series: Series, history: History, start: int = 0, stop: int | None = None) -> None:
+        """Take the steps of `series` in this range, or fewer after a halt."""
+        tracker, table, offset = self.tracker, series.table[:stop], start - self.time
+        tracker.memory.data[self._observed] = np.nan
+        tracker.chain.n_evals[0], status = 0, HANDED_OVER
+        while status == HANDED_OVER:
+            loop = several if tracker.memory.hold[0] else single
+            status = loop.advance(tracker, self.rng, table, series.columns, history, offset + self.time)
+        self.guard.check()
+        if status != FOUND:
+            raise ValueError(f"{series.place} {self.time}: {self._explain(status)}")
+
+    def _explain(self, status: int) -> str:
+        joint = self.tracker.joint
+        if status != IMPOSSIBLE or not np.abs(joint.factor).max(initial=0) < _RUNAWAY:
+            return (
+                "the posterior has no peak of finite width. Check that every free variable has a proper "
+                "prior, and that the dynamics do not overflow."
+            )
+        culprits = self.step.culprits(self.tracker.memory.data, joint.mean)
+        if priors := [k for k in culprits if k in self.step.free_names and k not in self.step.cases.support]:
+            return (
+                f"the prior of {', '.join(priors)} has no density, whatever is observed. Its parameters are "
+                "invalid, or its noise is singular: an sd of 0, or a covariance without full rank. For such "
+                "noise, make the state a pm.Deterministic of its previous value and of fewer free variables."
+            )
+        culprits = [k for k in culprits if k not in self.step.free_names] or culprits
+        cause = f"the log density of {', '.join(culprits)}" if culprits else "the gradient"
+        return (
+            f"the data are impossible under the model, as {cause} is not finite at any state tried. Correct "
+            "them, or pass NaN. (Among multivariate observations, only an MvNormal can be NaN in part.)"
+        )
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._vector.copy(), self.rng.bit_generator.state)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._vector[:], self.rng.bit_generator.state = snapshot
+
+    @contextmanager
+    def transaction(self) -> Iterator[Snapshot]:
+        """One thread at a time, and after an error the state is as it was."""
+        with self.lock:
+            before = self.snapshot()
+            try:
+                yield before
+            except BaseException:
+                self.restore(before)
+                raise
+            finally:
+                self.guard.reset()

@@ -1,0 +1,215 @@
+"""A Gaussian fit at a mode of one step's target, by Newton's method: a Laplace approximation.
+
+The curvature is a difference of gradients one standard deviation either side of the mode. Unlike the second
+derivative, that describes the bulk of a target with a flat top or a kink. The same evaluations show how far
+the target is from Gaussian.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsh_pymc._filtering.joint import Joint, evaluate
+from nsh_pymc._filtering.matrices import fill, wrap
+from nsh_pymc._native.jit import kernel
+from nsh_pymc._native.linalg import add, cholesky, combine, copy, dot, project, solve
+
+FOUND, IMPOSSIBLE, UNBOUNDED = range(3)
+
+STARTS = 2000
+"""The starting points to try before an observation is called impossible."""
+
+_NEAR = 0.5  # In sds. Curvature that was measured further than this from the mode is measured again,
+_RESCALED = 2.0  # as is curvature that was measured over a span wrong by more than this factor.
+_ARRIVED = 0.1  # In sds. A shorter Newton step is not worth an evaluation.
+_ARMIJO = 0.1  # The share of its promised gain that a step must deliver.
+_QUASI_NEWTON_STEPS = 3  # On the last fit's curvature, before any is measured.
+_MAX_ROUNDS, _MAX_STALLS = 200, 20  # Of measuring the curvature: in all, and without moving.
+_RADII, _RADIUS_GROWTH = 200, 1.05  # Random starts sweep from a quarter of an sd to 4,000 sds.
+_RETREATS, _RETREAT = 4, 8.0  # A probe that meets a wall is shortened so often, by this factor.
+_DOUBLINGS = 60  # Of the damping that makes a curvature positive. More would pass double precision.
+
+
+class Laplace(NamedTuple):
+    """The fit is ``w = centre + z @ axes`` for standard normal z. The axes are always a lower triangle.
+
+    `row` is the evaluation at the centre. `slopes` and `bends` (axis, row) are its first and second
+    differences, over `reach` sds, and `quartic` is the fourth-order part of the log density there. `low` and
+    `high` bound the outputs that were seen nearby, and `walled` says that the density vanishes nearby.
+    `angles` index the outputs that lie on a circle. The rest is scratch.
+    """
+
+    centre: np.ndarray
+    axes: np.ndarray
+    logp: np.ndarray
+    row: np.ndarray
+    slopes: np.ndarray
+    bends: np.ndarray
+    quartic: np.ndarray
+    reach: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    walled: np.ndarray
+    angles: np.ndarray
+    force: np.ndarray
+    trial: np.ndarray
+    curvature: np.ndarray
+    factor: np.ndarray
+
+
+def new_laplace(d: int, outputs: int, width: int, angles: np.ndarray) -> Laplace:
+    shapes = dict.fromkeys(("centre", "quartic", "reach", "force", "trial"), (d,))
+    shapes |= dict.fromkeys(("axes", "curvature", "factor"), (d, d))  # type: ignore[arg-type]
+    shapes |= dict.fromkeys(("slopes", "bends"), (d, width))  # type: ignore[arg-type]
+    shapes |= {"logp": (1,), "row": (width,), "low": (outputs,), "high": (outputs,)}
+    return Laplace(walled=np.zeros(1, bool), angles=angles, **{k: np.zeros(v) for k, v in shapes.items()})
+
+
+@kernel
+def unwrap(angles: np.ndarray, near: np.ndarray, row: np.ndarray) -> None:
+    """Put each angle of `row` within half a turn of its value in `near`, so that it can be averaged."""
+    for k in range(angles.size):
+        i = angles[k]
+        row[i] = near[i] + wrap(row[i] - near[i])
+
+
+@kernel
+def widen(low: np.ndarray, high: np.ndarray, row: np.ndarray) -> None:
+    for i in range(low.size):
+        low[i], high[i] = min(low[i], row[i]), max(high[i], row[i])
+
+
+@kernel
+def covariance(slopes: np.ndarray, a: int, b: int) -> float:
+    """Of two outputs, under a fit."""
+    total = 0.0
+    for j in range(len(slopes)):
+        total += slopes[j, a] * slopes[j, b]
+    return total
+
+
+@kernel
+def _climb(joint: Joint, fit: Laplace, n_evals: np.ndarray, enough: float) -> float:
+    """Take Newton's step, unless it is under `enough` sds, shortened until it gains. Return its length."""
+    force = fit.force
+    project(fit.axes, fit.row[fit.low.size :], force)
+    length = np.sqrt(dot(force, force))
+    gain = length**2
+    while enough < length < np.inf:
+        combine(fit.centre, force, fit.axes, fit.trial)
+        n_evals[0] += 1
+        logp = evaluate(joint, fit.trial)
+        if logp > fit.logp[0] + _ARMIJO * gain:
+            fit.logp[0] = logp
+            copy(fit.trial, fit.centre)
+            unwrap(fit.angles, fit.row, joint.row)
+            copy(joint.row, fit.row)
+            return length
+        shrink = max(gain / (2 * (gain + fit.logp[0] - logp)), _ARMIJO)  # To the top of the parabola.
+        length, gain = length * shrink, gain * shrink
+        for i in range(force.size):
+            force[i] *= shrink
+    return 0.0
+
+
+@kernel
+def probe(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> None:
+    """Take central differences over `reach`, or over less beside a wall."""
+    row, outputs = joint.row, fit.low.size
+    copy(fit.row[:outputs], fit.low)
+    copy(fit.row[:outputs], fit.high)
+    fit.walled[0] = False
+    for j in range(len(fit.axes)):
+        slope, bend, span, fall = fit.slopes[j], fit.bends[j], 0.0, 0.0
+        fill(0.0, slope)
+        fill(0.0, bend)
+        for sign in (1.0, -1.0):
+            step = fit.reach[j]
+            for _ in range(_RETREATS):
+                copy(fit.centre, fit.trial)
+                add(sign * step, fit.axes[j], fit.trial)
+                n_evals[0] += 1
+                logp = evaluate(joint, fit.trial)
+                if logp > -np.inf:
+                    span, fall = span + step, fall + fit.logp[0] - logp
+                    unwrap(fit.angles, fit.row, row)
+                    widen(fit.low, fit.high, row)
+                    for i in range(row.size):
+                        slope[i] += sign * (row[i] - fit.row[i])
+                        bend[i] += row[i] - fit.row[i]
+                    break
+                fit.walled[0] = True
+                step /= _RETREAT
+        if span:
+            fit.quartic[j] = fall / 2 + dot(fit.axes[j], slope[outputs:]) * span / 8
+            for i in range(row.size):
+                slope[i] *= 1 / span
+        else:  # The axis is far too long.
+            for i in range(fit.trial.size):
+                fit.axes[j, i] *= step
+
+
+@kernel
+def _whiten(fit: Laplace) -> float:
+    """Whiten the axes and slopes by the curvature. Return the largest factor by which a span was wrong."""
+    curvature, factor, d = fit.curvature, fit.factor, fit.centre.size
+    for j in range(d):
+        project(fit.axes, fit.slopes[j, fit.low.size :], curvature[j])
+    for j in range(d):
+        for k in range(j + 1):
+            curvature[j, k] = -(curvature[j, k] + curvature[k, j]) / 2
+        fit.force[j] = max(abs(curvature[j, j]), 1.0) / 4
+    for _ in range(_DOUBLINGS):  # Where the target is not concave, add curvature until it is.
+        if not cholesky(curvature, factor):
+            break
+        for j in range(d):
+            curvature[j, j] += fit.force[j]
+            fit.force[j] *= 2
+    solve(factor, fit.axes)
+    solve(factor, fit.slopes)
+    worst = 1.0
+    for j in range(d):
+        fit.reach[j] *= factor[j, j]
+        worst = max(worst, fit.reach[j], 1 / fit.reach[j])
+    return worst
+
+
+@kernel
+def locate(joint: Joint, fit: Laplace, starts: int, n_evals: np.ndarray, rng: np.random.Generator) -> int:
+    """Fit the mode nearest `fit.centre`, with `fit.axes` as a first guess. Return FOUND, or why not.
+
+    If the observation rules that start out, try random ones near and far.
+    """
+    for attempt in range(starts if fit.centre.size else 1):
+        radius = _RADIUS_GROWTH ** (attempt % _RADII) / 4
+        for i in range(fit.centre.size):
+            fit.force[i] = radius * rng.standard_normal() if attempt else 0.0
+        combine(fit.centre, fit.force, fit.axes, fit.trial)
+        n_evals[0] += 1
+        fit.logp[0] = evaluate(joint, fit.trial)
+        if fit.logp[0] > -np.inf:
+            copy(fit.trial, fit.centre)
+            copy(joint.row, fit.row)
+            return _newton(joint, fit, n_evals)
+    return IMPOSSIBLE
+
+
+@kernel
+def _newton(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> int:
+    for _ in range(_QUASI_NEWTON_STEPS):
+        if not _climb(joint, fit, n_evals, _NEAR):
+            break
+    stalls = 0
+    for _ in range(_MAX_ROUNDS):
+        for j in range(fit.reach.size):
+            # Halfway to the last span, on a log scale, or too long and too short spans can alternate.
+            fit.reach[j] = np.sqrt(fit.reach[j]) if stalls > 1 else 1.0
+        probe(joint, fit, n_evals)
+        wrong = _whiten(fit)
+        if not wrong < np.inf:
+            break
+        if _climb(joint, fit, n_evals, _ARRIVED) < _NEAR:
+            stalls += 1
+            if wrong < _RESCALED or stalls > _MAX_STALLS:
+                return FOUND
+    return UNBOUNDED

@@ -1,18 +1,23 @@
 """The samplers as PyMC step methods."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 from pymc.stats.convergence import SamplerWarning
-from pymc.step_methods.compound import BlockedStep
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator
+from pymc.vartypes import continuous_types
+from rich.progress import TextColumn
+from rich.table import Column
 
 from nsh_pymc._adaptation.choose import eligible
 from nsh_pymc._adaptation.settings import Settings
-from nsh_pymc._drivers.step_chain import StepChain
+from nsh_pymc._drivers.step_chain import ChainState, StepChain
 from nsh_pymc._model.density import Density, Point
 from nsh_pymc._model.moved import moved_by
 from nsh_pymc._model.structure.levels import Hierarchy
@@ -26,6 +31,7 @@ _STATS = {
     "mean_tree_accept": np.float64,
     "distance": np.float64,
     "diverging": bool,
+    "divergences": int,
     "n_evals": np.int64,
     "n": np.int64,
     "exact": bool,
@@ -42,10 +48,8 @@ _STATS = {
     "warning": SamplerWarning,
 }
 
-# A step that owns every variable does its whole warm-up, compiled, within its first transition. PyMC's own
-# tuning draws then only let the chain settle, so by default there are few of them.
-_SETTLING, _WARMUP = 64, 1000
-
+_PROGRESS = {"divergences": "Divergences", "n_evals": "Evals"}
+_LENGTH = 1000  # The tuning and the kept draws that are assumed until PyMC says, as it would by default.
 _TEXT: Any = np.dtypes.StringDType()
 
 
@@ -53,11 +57,28 @@ def _declare(**own: type) -> dict[str, Any]:
     return {name: (dtype, None if name == "warning" else []) for name, dtype in (_STATS | own).items()}
 
 
+@dataclass_state
+class _StepState(StepMethodState):
+    tune: bool
+    _tune: int
+    _n: int
+    _divergences: int
+    _chain_state: ChainState | None
+
+
 class _Step(BlockedStep):
     """What the two step methods share. Each chain's state is made afresh at its first step."""
 
+    _state_class = _StepState
+
     def __init__(
-        self, variables: Sequence[Any] | None, settings: Settings, model: Any, rewrites: bool, rng: Any
+        self,
+        variables: Sequence[Any] | None,
+        settings: Settings,
+        model: Any,
+        rewrites: bool,
+        rng: Any,
+        initial_point: Point | None,
     ) -> None:
         if variables is not None and not isinstance(variables, list | tuple):
             variables = [variables]
@@ -65,12 +86,14 @@ class _Step(BlockedStep):
             settings,
             Density(pm.modelcontext(model), variables, rewrites=rewrites),
         )
+        for name, shape in self._density.shapes.items():
+            if initial_point and name in initial_point and (given := np.shape(initial_point[name])) != shape:
+                raise ValueError(f"initial_point gives {name} the shape {given}, but the model's is {shape}.")
         self._value_only = not eligible(settings, self._density.has_gradient)[0].needs_gradient
         self._hierarchy = Hierarchy(self._density) if settings.reparametrizes else None
         self.vars = self._density.moving
-        if self._density.size == self._density.width:
-            self.default_tune_steps = _SETTLING
-        else:  # A second energy, beside that of NUTS, would break ArviZ's plot of it.
+        if self._density.size < self._density.width:
+            # A second energy, beside that of NUTS, would break ArviZ's plot of it.
             for declared in self.stats_dtypes[0], self.stats_dtypes_shapes:
                 declared.pop("energy", None)  # Unblocked steps share these.
             # The summary must know whose statistics describe each variable. ZarrTrace stores no objects.
@@ -79,7 +102,7 @@ class _Step(BlockedStep):
         self._density.bind(Guard(), self._value_only)  # Compile here, so that forked workers inherit it.
         if self._hierarchy:
             self._hierarchy.bind(Guard())
-        self.setup_chain(get_random_generator(rng), 1000, 1000)
+        self.setup_chain(get_random_generator(rng), _LENGTH, _LENGTH)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
@@ -88,20 +111,52 @@ class _Step(BlockedStep):
                 "The model, or the shape of a free variable, has changed: make a new step method."
             )
         self.tune, self._tune, self._n = tune > 0, tune, self._settings.n or max(draws, 1)
-        self._live: StepChain | None = None
+        self._divergences = 0
+        self._chain: StepChain | ChainState | None = None
+
+    @property
+    def _chain_state(self) -> ChainState | None:
+        return self._chain.state if isinstance(self._chain, StepChain) else self._chain
+
+    @_chain_state.setter
+    def _chain_state(self, state: ChainState | None) -> None:
+        self._chain = state
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_live": None}
+        return vars(self) | {"_chain": self._chain_state}
+
+    @staticmethod
+    def _progressbar_config(n_chains: int = 1) -> tuple[list[TextColumn], dict[str, list[int]]]:
+        columns = [
+            TextColumn(f"{{task.fields[{name}]}}", table_column=Column(heading, ratio=1))
+            for name, heading in _PROGRESS.items()
+        ]
+        return columns, {name: [0] * n_chains for name in _PROGRESS}
+
+    @staticmethod
+    def _make_progressbar_update_functions() -> tuple[Callable[[dict[str, Any]], dict[str, Any]]]:
+        return (
+            lambda stats: {name: stats[name] for name in _PROGRESS} | {"failing": stats["divergences"] > 0},
+        )
+
+    def _running(self, x: np.ndarray) -> StepChain:
+        if isinstance(self._chain, StepChain):
+            return self._chain
+        settings = replace(self._settings, n=self._n)
+        chain = StepChain(self._density, self._hierarchy, self._value_only, settings, self.rng)
+        if self._chain is None:
+            chain.begin(x, self._tune)
+        else:
+            chain.resume(self._chain)
+        self._chain = chain
+        return chain
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        """One transition from `point`: the next point, and its statistics."""
         density, x = self._density, self._density.flatten(point)
-        if self._live is None:
-            tune, settings = (
-                _WARMUP if self._tune == _SETTLING else self._tune,
-                replace(self._settings, n=self._n),
-            )
-            self._live = StepChain(density, self._hierarchy, self._value_only, settings, tune, x, self.rng)
-        x, stats = self._live.advance(x, self.tune)
+        x, stats = self._running(x).advance(x, self.tune)
+        self._divergences += bool(stats["diverging"]) and not self.tune
+        stats["divergences"] = self._divergences
         if "moved" in self.stats_dtypes_shapes:
             stats["moved"] = self._moved
             del stats["energy"]
@@ -111,8 +166,9 @@ class _Step(BlockedStep):
 class LinearGaussian(_Step):
     """The thesis's autoregressive chain about a Gaussian fit, tuned for `n` draws. It needs no gradient.
 
-    `vars` are the continuous variables to move; the default is all. The other keywords are as in
-    `nsh.sample`.
+    `vars` are the continuous variables to move; the default is all. `rng`, `blocked` and `initial_point`
+    are as for PyMC's steps. `compile_kwargs` has no effect, since the density is always compiled for the CPU.
+    The other keywords are as in `nsh.sample`.
     """
 
     name = "nsh_linear_gaussian"
@@ -134,6 +190,8 @@ class LinearGaussian(_Step):
         rewrites: bool = True,
         rng: Any = None,
         blocked: bool = True,
+        initial_point: Point | None = None,
+        compile_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         settings = Settings(
             n=n,
@@ -146,7 +204,14 @@ class LinearGaussian(_Step):
             order=order,
             objective=objective,
         )
-        super().__init__(vars, settings, model, rewrites, rng)
+        super().__init__(vars, settings, model, rewrites, rng, initial_point)
+
+    @staticmethod
+    def competence(var: Any, has_grad: bool) -> Competence:
+        """Once in PyMC's `STEP_METHODS`, it takes the continuous variables that `Langevin` does not."""
+        if var.dtype not in continuous_types:
+            return Competence.INCOMPATIBLE
+        return Competence.COMPATIBLE if has_grad and Langevin in STEP_METHODS else Competence.IDEAL
 
 
 class Langevin(_Step):
@@ -155,8 +220,9 @@ class Langevin(_Step):
     Unless `step_size` or `leapfrog_steps` is given, it takes a no-U-turn length where a fixed one will not
     do.
 
-    `vars` are the continuous variables to move; the default is all. The other keywords are as in
-    `nsh.sample`.
+    `vars` are the continuous variables to move; the default is all. `rng`, `blocked` and `initial_point`
+    are as for PyMC's steps. `compile_kwargs` has no effect, since the density is always compiled for the CPU.
+    The other keywords are as in `nsh.sample`.
     """
 
     name = "nsh_langevin"
@@ -178,6 +244,8 @@ class Langevin(_Step):
         rewrites: bool = True,
         rng: Any = None,
         blocked: bool = True,
+        initial_point: Point | None = None,
+        compile_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         settings = Settings(
             n=n,
@@ -190,4 +258,9 @@ class Langevin(_Step):
             reparametrize=reparametrize,
             order=order,
         )
-        super().__init__(vars, settings, model, rewrites, rng)
+        super().__init__(vars, settings, model, rewrites, rng, initial_point)
+
+    @staticmethod
+    def competence(var: Any, has_grad: bool) -> Competence:
+        """Once in PyMC's `STEP_METHODS`, it takes the variables that NUTS would."""
+        return Competence.IDEAL if has_grad and var.dtype in continuous_types else Competence.INCOMPATIBLE

@@ -1,5 +1,7 @@
 """One chain of a step method, which PyMC advances a draw at a time."""
 
+from copy import copy, deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +12,7 @@ from nsh_pymc._adaptation.chains import new_record
 from nsh_pymc._adaptation.choose import Tuning, choose, papers_chain
 from nsh_pymc._adaptation.cure import Failure, tune_until_sound
 from nsh_pymc._adaptation.interleaved import Interleaved
+from nsh_pymc._adaptation.recentre import rebound
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.starts import jittered
 from nsh_pymc._adaptation.warmup import Warmup, warm_up
@@ -20,16 +23,51 @@ from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 from nsh_pymc._native.threads import workers
-from nsh_pymc._transport.posterior import WALKERS
-from nsh_pymc._transport.transport import Transport
+from nsh_pymc._transport.posterior import WALKERS, Posterior
 
 _TRIAL = 0.5  # Draws of each walker, as a share of `tune`. Compiled, they cost less than a few of PyMC's.
+
+
+@dataclass(eq=False)
+class ChainState:
+    """All that a chain needs to go on, apart from its generator. It can be copied and pickled."""
+
+    tuning: Tuning
+    interleaved: Interleaved | None
+    x: np.ndarray
+    seen: np.ndarray
+    z: np.ndarray
+    warning: SamplerWarning | None
+
+    def __eq__(self, other: object) -> bool:
+        """The tuning holds NaNs, addresses and scratch space, so it is compared by its effect on `z`."""
+        return isinstance(other, ChainState) and np.array_equal([self.x, self.z], [other.x, other.z])
+
+
+class _Frozen(Chains):
+    """One chain that draws from the step method's own generator, which PyMC saves and restores."""
+
+    def __init__(self, posterior: Posterior, tuning: Tuning, z: np.ndarray) -> None:
+        rng, posterior.rng = posterior.rng, deepcopy(posterior.rng)  # Even spawning would alter its state.
+        super().__init__(posterior, tuning, z, Function())
+        posterior.rng, self._rngs = rng, [rng]
+
+
+def _attached(interleaved: Any, posterior: Posterior | None) -> Interleaved | None:
+    """A copy of an unfinished warm-up that runs on `posterior`, or that is stored with none."""
+    if interleaved := copy(interleaved):
+        interleaved._posterior, interleaved._pairs = posterior, list(interleaved._pairs)
+        if posterior:
+            warmup = interleaved.warmup
+            interleaved.warmup = warmup._replace(transport=rebound(posterior, warmup.transport))
+    return interleaved
 
 
 class StepChain:
     """Warms up at once if it moves every variable, and otherwise goes on adapting over `tune` sweeps.
 
-    A kept draw cannot be taken back, so the checks and cures are made on a trial run.
+    A kept draw cannot be taken back, so the checks and cures are made on a trial run. Call `begin` or
+    `resume` first.
     """
 
     def __init__(
@@ -38,19 +76,39 @@ class StepChain:
         hierarchy: Hierarchy | None,
         value_only: bool,
         settings: Settings,
-        tune: int,
-        x: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
         self._density, self._settings, self._n, self._guard = density, settings, int(settings.n or 1), Guard()
         self._record, self._counted = new_record((1, 1), density.width + 1), 0
-        self._x, self._seen = np.append(x, 0), x
         self._interleaved: Interleaved | None = None
+        self._posterior = posterior_of(density, hierarchy, value_only, self._guard, rng)
+        self._posterior.walker_rngs = [rng] * WALKERS  # They take turns, so one generator serves them all.
+
+    @property
+    def state(self) -> ChainState:
+        tuning, z = self._chains.tuning, self._chains.positions[0]
+        return ChainState(
+            tuning, _attached(self._interleaved, None), self._x.copy(), self._seen, z, self._warning
+        )
+
+    def resume(self, state: ChainState) -> None:
+        """Go on from a saved state. Doing so uses up neither the generator nor the count of evaluations."""
+        posterior, choice = self._posterior, state.tuning.choice
+        tuning = state.tuning._replace(choice=choice._replace(transport=rebound(posterior, choice.transport)))
+        self._x, self._seen, self._warning = state.x.copy(), state.seen, state.warning
+        self._interleaved, self._constants = _attached(state.interleaved, posterior), tuning.stats()
+        self._chains = _Frozen(posterior, tuning, state.z[None])
+        with self._guard:
+            self._chains.advance(new_record((1, 0), 0))  # This computes the density there.
+        self._counted = posterior.n_evals
+
+    def begin(self, x: np.ndarray, tune: int) -> None:
+        """Warm up from `x`."""
+        density, posterior, settings = self._density, self._posterior, self._settings
+        self._x, self._seen = np.append(x, 0), x
         is_alone = density.size == density.width
         with self._guard, workers(1, False, self._guard) as pool:
-            self._posterior = posterior = posterior_of(
-                density, hierarchy, value_only, self._guard, rng, pool.run
-            )
+            posterior.runner = pool.run
             # PyMC neither checks nor jitters the start when it is given a step.
             movable = np.outer(np.arange(WALKERS) > 0, np.arange(density.width) < density.size)
             starts = jittered(posterior, np.tile(x, (WALKERS, 1)), movable, density.explain)
@@ -77,13 +135,10 @@ class StepChain:
         return failure(problems(record.values, chains.statistics(record), str))
 
     def _freeze(self, tuning: Tuning) -> None:
-        self._chains = Chains(self._posterior, tuning, self._white(tuning.choice.transport), Function())
+        self._chains = _Frozen(self._posterior, tuning, tuning.choice.transport.inverse(self._x[None]))
         self._constants = tuning.stats()
         found = [] if self._interleaved else tuning_problems(self._constants)
         self._warning = SamplerWarning(WarningType.BAD_PARAMS, " ".join(found), "warn") if found else None
-
-    def _white(self, transport: Transport) -> np.ndarray:
-        return transport.inverse(self._x[None])
 
     def advance(self, x: np.ndarray, tuning: bool) -> tuple[np.ndarray, dict[str, Any]]:
         """The next point from `x`, and its statistics. A draw made while adapting has few."""
@@ -92,14 +147,16 @@ class StepChain:
         self._x[:-1][changed] = x[changed]
         with self._guard:
             if self._interleaved:
-                self._x = self._interleaved.advance(self._x)
+                self._x = self._interleaved.advance(self._x).copy()  # The pilot keeps the original.
                 record.lp[:] = record.acceptance_rate[:] = record.distance[:] = np.nan
                 record.diverging[:] = False
                 if self._interleaved.finished or not tuning:
                     warmup, self._interleaved = self._interleaved.warmup, None
                     self._freeze(choose(self._posterior, warmup, self._settings, self._n))
             elif changed.any():
-                self._chains.states[0].current.z[:] = self._white(self._chains.tuning.choice.transport)[0]
+                self._chains.states[0].current.z[:] = self._chains.tuning.choice.transport.inverse(
+                    self._x[None]
+                )
                 self._chains.stale = True
             if not self._interleaved:
                 self._chains.advance(record)

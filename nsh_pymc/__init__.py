@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nsh_pymc._diagnostics.summary import summary
     from nsh_pymc._drivers.compiled import Sampler
     from nsh_pymc._drivers.filter import Filter
+    from nsh_pymc._drivers.replace import replace_pm_sample
     from nsh_pymc._drivers.sample import compile, sample
     from nsh_pymc._drivers.step import Langevin, LinearGaussian
     from nsh_pymc._filtering.results import Belief
@@ -27,6 +28,7 @@ __all__ = [
     "neural",
     "plot_cost",
     "plot_weights",
+    "replace_pm_sample",
     "sample",
     "summary",
     "theory",
@@ -44,6 +46,7 @@ _HOMES = {
     "estimate": "_diagnostics.estimate",
     "plot_cost": "_diagnostics.plots",
     "plot_weights": "_diagnostics.plots",
+    "replace_pm_sample": "_drivers.replace",
     "sample": "_drivers.sample",
     "summary": "_diagnostics.summary",
 }

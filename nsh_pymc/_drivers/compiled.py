@@ -64,9 +64,13 @@ class Sampler:
         self._for_reuse = for_reuse
         self._read(pm.modelcontext(model), rewrites)
         if for_reuse:
-            self._density.bind(guard := Guard(), value_only=True)
-            self._current_outputs(None).native.bind(guard)
-            self._hierarchy.bind(guard)
+            self._compile(None)
+            self._hierarchy.bind(Guard())
+
+    def _compile(self, var_names: Sequence[str] | None) -> None:
+        """Compile now what sampling would, so that a model that must be refused is refused here."""
+        self._density.bind(guard := Guard(), value_only=self._for_reuse)
+        self._current_outputs(var_names).native.bind(guard)
 
     def _read(self, model: pm.Model, rewrites: bool) -> None:
         self._density = Density(model, rewrites=rewrites)

@@ -6,8 +6,32 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
+from nsh_pymc._diagnostics.checks import warn
 from nsh_pymc._drivers.compiled import Sampler
 from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
+
+_BAMBI = (
+    "This model was built by Bambi, which by default centres the predictors and corrects the intercept only "
+    "after its own fit: sampled directly, the intercept and all predictions are wrong. Call its fit() inside "
+    "`with nsh.replace_pm_sample():` instead."
+)
+
+
+def is_from_bambi(model: pm.Model) -> bool:
+    """The only mark that Bambi leaves on a model is its name for the rows of the data."""
+    return "__obs__" in model.coords
+
+
+def _checked(model: pm.Model | None) -> pm.Model:
+    model = pm.modelcontext(model)
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise TypeError(
+            f"model must be a PyMC model, but is a {type(model).__module__}.{type(model).__name__}. For the "
+            "model of a library such as Bambi, call its own fit inside `with nsh.replace_pm_sample():`."
+        )
+    if is_from_bambi(model):
+        warn([_BAMBI])
+    return model
 
 
 def compile(model: pm.Model | None = None, *, rewrites: bool = True) -> Sampler:
@@ -16,7 +40,7 @@ def compile(model: pm.Model | None = None, *, rewrites: bool = True) -> Sampler:
     Later calls see `pm.set_data` without compiling again, unless a free variable changes shape.
     ``rewrites=False`` leaves the density to PyTensor's own compiler.
     """
-    return Sampler(model, for_reuse=True, rewrites=rewrites)
+    return Sampler(_checked(model), for_reuse=True, rewrites=rewrites)
 
 
 # Editors read only the source, so the keywords of `Sampler.sample` are spelled out. A test keeps them alike.
@@ -109,4 +133,4 @@ def sample(
     """
     keywords = dict(locals())
     del keywords["model"], keywords["rewrites"]
-    return Sampler(model, for_reuse=False, rewrites=rewrites).sample(**keywords)
+    return Sampler(_checked(model), for_reuse=False, rewrites=rewrites).sample(**keywords)

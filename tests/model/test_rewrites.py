@@ -154,6 +154,42 @@ def recursion():
     pm.Normal("y", path, 1 + squares, observed=Y[12:24])
 
 
+def hidden_markov():
+    def step(likelihood, belief, transition):
+        return pt.logsumexp(belief[:, None] + transition, axis=0) + likelihood
+
+    likelihoods = pm.logp(pm.Normal.dist(pm.Normal("mu", shape=3)), Y[:40, None])
+    transition = pt.log(pm.Dirichlet("transition", np.ones((3, 3))))
+    beliefs = pytensor.scan(step, [likelihoods], [np.zeros(3)], [transition], return_updates=False)
+    pm.Potential("p", pt.logsumexp(beliefs[-1]))
+
+
+def indexed_recursion():
+    def step(code, value, rate):
+        return value[code].inc(rate * (1 - value[code]))
+
+    values = pytensor.scan(
+        step, [CODES[:12]], [pm.Normal("first", shape=4)], [positive()], return_updates=False
+    )
+    pm.Normal("y", values, observed=DATA[:12, :4])
+
+
+def large_factorisations():
+    covariance = pm.gp.cov.ExpQuad(1, positive("length"))(Y[:14, None]) + positive() * np.eye(14)
+    pm.MvNormal("y", pm.Normal("mean"), covariance, observed=DATA[:3, :14])
+    upper = pt.linalg.cholesky(covariance, lower=False)
+    pm.Potential("p", pt.sin(pt.linalg.solve_triangular(upper, pm.Normal("z", shape=(14, 2)), lower=False)))
+
+
+def special_functions():
+    eta, scale = pm.Normal("b") * DATA[:, 1] / 3, positive()
+    pm.HurdlePoisson("hurdle", pm.Beta("psi", 2, 2), pt.exp(eta), observed=CODES)
+    pm.Censored("gamma", pm.Gamma.dist(2, pt.exp(eta)), None, 1, observed=abs(Y).clip(0, 1))
+    pm.Censored("t", pm.StudentT.dist(4, mu=eta, sigma=scale), None, 1, observed=Y.clip(None, 1))
+    pm.VonMises("angle", eta, scale, observed=Y.clip(-3, 3))
+    pm.Potential("p", pt.erfinv(pt.tanh(eta)) + pt.erfcinv(pt.sigmoid(eta)) + pt.ive(2, scale))
+
+
 def censored_and_missing():
     mu, sd = pm.Normal("mu") * DATA[:, 1], positive()
     pm.Censored("y", pm.Normal.dist(mu, sd), -1, 1, observed=Y.clip(-1, 1))
@@ -187,6 +223,10 @@ def untaken_branches():
         gaussian_process,
         series,
         recursion,
+        hidden_markov,
+        indexed_recursion,
+        large_factorisations,
+        special_functions,
         censored_and_missing,
         rearrangements,
         untaken_branches,
@@ -198,6 +238,23 @@ def test_kinds_of_model(agrees, build):
     check = agrees(model)
     for seed in range(3):
         assert np.isfinite(check(seed))
+
+
+def test_a_long_scan_follows_its_data(agrees):
+    with pm.Model() as model:
+        y, start = pm.Data("seen", Y), pm.Data("start", 1.0)
+        pm.GARCH11("y", positive(), pm.Beta("a", 2, 5), pm.Beta("b", 2, 5), start, observed=y)
+    check = agrees(model)
+    for seen in Y, Y[::-1], DATA.ravel()[:700], Y[:5]:
+        pm.set_data({"seen": seen, "start": abs(seen[0])}, model)
+        assert np.isfinite(check())
+
+
+def test_a_large_matrix_that_is_not_positive_definite_has_no_density(agrees):
+    with pm.Model() as model:
+        pm.MvNormal("y", 0, np.eye(20) + pm.Flat("c"), observed=Y[:20])
+    check = agrees(model)
+    assert np.isfinite(check(x=np.array([0.3]))) and not np.isfinite(check(x=np.array([-0.3])))
 
 
 def test_nan_in_an_untaken_branch_stays_there(call):

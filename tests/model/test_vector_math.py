@@ -1,5 +1,7 @@
 """The vector functions against NumPy's extended precision, or SciPy."""
 
+import math
+
 import numpy as np
 import pytensor.tensor as pt
 import pytest
@@ -90,6 +92,16 @@ def test_powers(evaluate):
     edge_bases, edge_powers = (a.ravel() for a in np.meshgrid(*[np.r_[EDGES, -EDGES]] * 2))
     x, y = np.r_[bases, edge_bases], np.r_[powers, edge_powers]
     assert ulps(vectorised(evaluate, pt.pow, x, y), x.astype(np.longdouble) ** y) <= 2
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "erfcx"])
+def test_error_functions(evaluate, name):
+    """SciPy's own lose digits as x² grows, so the C library is the reference where it can be."""
+    with np.errstate(all="ignore"):
+        erfc, wide = np.vectorize(math.erfc)(POINTS), POINTS.astype(np.longdouble)
+        erfcx = np.where(POINTS > 1, special.erfcx(POINTS), np.exp(wide**2) * erfc)
+    exact = {"erf": np.vectorize(math.erf)(POINTS), "erfc": erfc, "erfcx": erfcx}[name]
+    assert ulps(vectorised(evaluate, getattr(pt, name), POINTS), exact) <= 7
 
 
 @pytest.mark.parametrize(("function", "exact"), [(pt.gammaln, special.gammaln), (pt.psi, special.psi)])

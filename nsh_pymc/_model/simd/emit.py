@@ -1,26 +1,14 @@
 """Nodes as an LLVM function of the package's C signature."""
 
-from collections.abc import Callable, Sequence
-from operator import and_, invert, or_
+from collections.abc import Sequence
 
-from nsh_pymc._model.simd import vector_math
+from nsh_pymc._model.simd import calls
+from nsh_pymc._model.simd.elementwise import SERIES, elementwise, fusable, number
 from nsh_pymc._model.simd.ir import Code, Value
-from nsh_pymc._model.simd.machine import Processor, symbol
+from nsh_pymc._model.simd.machine import Processor
 from nsh_pymc._model.simd.memory import LONG, Memory, Table
-from nsh_pymc._model.simd.nodes import Node
-from nsh_pymc._model.simd.schedule import IN_MEMORY, INPUTS, Loop, in_order, schedule
-
-_ARITHMETIC = ("add", "sub", "mul", "div")
-_INTRINSICS = {
-    "abs": "fabs",
-    "sqrt": "sqrt",
-    "floor": "floor",
-    "ceil": "ceil",
-    "trunc": "trunc",
-    "rint": "rint",
-}
-_COMPARISONS = {"lt": Value.__lt__, "le": Value.__le__, "eq": Value.eq, "ne": Value.ne}
-_LOGIC: dict[str, Callable[..., Value]] = {"and": and_, "or": or_, "not": invert}
+from nsh_pymc._model.simd.nodes import Node, in_order
+from nsh_pymc._model.simd.schedule import IN_MEMORY, INPUTS, Loop, schedule
 
 _MODULE = """
 define double @native(ptr %x, ptr %out, i64 %size, ptr noalias readonly %table) nounwind {attributes} {{
@@ -28,39 +16,6 @@ define double @native(ptr %x, ptr %out, i64 %size, ptr noalias readonly %table) 
 }}
 {declarations}
 """
-
-
-def _number(value: Value) -> Value:
-    return value.select(1, 0) if value.kind == "i1" else value
-
-
-def _truth(value: Value) -> Value:
-    return value if value.kind == "i1" else value.ne(0)
-
-
-def _fusable(op: str, a: Value, b: Value) -> Value:
-    return a.code.pure(f"f{op} contract {a}, {b.name}", "double", a.lanes)
-
-
-def _elementwise(op: str, args: list[Value], processor: Processor) -> Value:
-    if op in ("alias", "spread"):
-        return args[0]
-    if op in _LOGIC:
-        return _LOGIC[op](*map(_truth, args))
-    if op == "select":
-        return _truth(args[0]).select(*map(_number, args[1:]))
-    args = [_number(a) for a in args]
-    if op in _ARITHMETIC:
-        return _fusable(op, *args)
-    if op in _COMPARISONS:
-        return _COMPARISONS[op](*args)
-    if op in _INTRINSICS:
-        return args[0].intrinsic(_INTRINSICS[op])
-    if op == "neg":
-        return -args[0]
-    if args[0].lanes > 1 and op in vector_math.FUNCTIONS and (op != "pow" or processor.has_fma):
-        return vector_math.FUNCTIONS[op](*args)
-    return vector_math.library(op.removesuffix("_unit"), *args)
 
 
 def _add_lanes(value: Value) -> Value:
@@ -76,7 +31,7 @@ def _is_padded(node: Node) -> bool:
 
 class _Writer:
     def __init__(self, processor: Processor, flexible: bool) -> None:
-        self.code, self._processor = Code(), processor
+        self.code, self.processor = Code(), processor
         self.memory = Memory(self.code, flexible)
         self._scalars: dict[Node, Value] = {}
         self._pointers: dict[Node, Value] = {}
@@ -107,14 +62,14 @@ class _Writer:
             elif node.op == "gather":
                 value = self.pointer(node.args[0]).offset(self.memory.address(node.extra).load("i32")).load()
             else:
-                value = _elementwise(node.op, [self._scalars[a] for a in node.args], self._processor)
+                value = elementwise(node.op, [self._scalars[a] for a in node.args], self.processor)
             self._scalars[node] = value
         return self._scalars[root]
 
     def _lanes(self, loop: Loop) -> int:
         """A long series is a chain of dependent steps, so two registers' worth keep the processor busier."""
-        has_series = any(node.op in vector_math.FUNCTIONS and node.size > 1 for node in loop.body)
-        return 1 if loop.size == 1 else self._processor.lanes * (2 if has_series and loop.size >= LONG else 1)
+        has_series = any(node.op in SERIES and node.size > 1 for node in loop.body)
+        return 1 if loop.size == 1 else self.processor.lanes * (2 if has_series and loop.size >= LONG else 1)
 
     def loop(self, loop: Loop) -> None:
         code, lanes = self.code, self._lanes(loop)
@@ -156,18 +111,18 @@ class _Writer:
                         [sources[node].offset(j).load() for j in positions[id(node.extra)]], lanes
                     )
                 elif node not in values:
-                    values[node] = _elementwise(node.op, [values[a] for a in node.args], self._processor)
+                    values[node] = elementwise(node.op, [values[a] for a in node.args], self.processor)
             for node, place in places.items():
                 if node.op == "sum":
                     place.store(
-                        _fusable("add", place.load("double", lanes), self._term(node.args[0], values, loaded))
+                        fusable("add", place.load("double", lanes), self._term(node.args[0], values, loaded))
                     )
                 elif node.op == "scatter":
                     term = self._term(node.args[0], values, loaded)
                     for lane, j in enumerate(positions[id(node.extra)]):
                         place.offset(j).store(place.offset(j).load() + term.lane(lane))
                 else:
-                    place.offset(i).store(_number(values[node]))
+                    place.offset(i).store(number(values[node]))
             code.active = None
         self._scalars |= {
             n: _add_lanes(place.load("double", lanes)) for n, place in places.items() if n.op == "sum"
@@ -184,64 +139,11 @@ class _Writer:
         """The node, with zero in the lanes past the end."""
         active = self.code.active
         if active is None:
-            return _number(values[node])
+            return number(values[node])
         if node.op == "mul" and node.args[0].op == "data" and node.args[0].size > 1 and node not in loaded:
-            data, factor = (_number(values[a]) for a in node.args)  # A design's columns can share one mask.
-            return _fusable("mul", data, active.select(factor, 0))
-        return active.select(_number(values[node]), 0)
-
-    def copy(self, parts: Sequence[Node], place: Value) -> None:
-        for part in parts:
-            length = self.memory.length(part.size)
-            if part.size == 1:
-                place.store(_number(self.scalar(part)))
-            else:
-                self.code.call(
-                    "llvm.memcpy.p0.p0.i64",
-                    None,
-                    place,
-                    self.pointer(part),
-                    length * 8,
-                    self.code.constant([0], "i1"),
-                )
-            place = place.offset(length)
-
-    def call(self, node: Node) -> None:
-        if node.op == "concat":
-            self.copy(node.args, self.pointer(node))
-        elif node.op == "matmul":
-            self._matmul(node)
-        else:
-            source, place, stop = (
-                self.pointer(node.args[0]),
-                self.pointer(node),
-                self.memory.length(node.size),
-            )
-            total = self.code.variable(self.code.constant([0], "double"))
-            with self.code.count(stop, 1) as turn:
-                i = stop - 1 - turn if node.extra else turn
-                total.store(total.load() + source.offset(i).load())
-                place.offset(i).store(total.load())
-
-    def _matmul(self, node: Node) -> None:
-        """BLAS reads by columns, and so sees the transpose of each matrix."""
-        code, (rows, inner, columns, (a_turned, b_turned)) = self.code, node.extra
-        a, b = (self.pointer(x) if x.size > 1 else code.variable(_number(self.scalar(x))) for x in node.args)
-        one, zero = (code.variable(code.constant([x], "double")) for x in (1, 0))
-        m, k, n, unit = (
-            code.variable(self.memory.length(x).convert("trunc", "i32")) for x in (rows, inner, columns, 1)
-        )
-        plain, turned = (code.variable(code.constant([ord(letter)], "i8")) for letter in "NT")
-        place = self.pointer(node)
-        if columns == 1:
-            form = (plain, m, k, one, a, m) if a_turned else (turned, k, m, one, a, k)
-            code.call(symbol("dgemv"), None, *form, b, unit, zero, place, unit)
-        else:
-            forms = turned if b_turned else plain, turned if a_turned else plain
-            strides = k if b_turned else n, m if a_turned else k
-            code.call(
-                symbol("dgemm"), None, *forms, n, m, k, one, b, strides[0], a, strides[1], zero, place, n
-            )
+            data, factor = (number(values[a]) for a in node.args)  # A design's columns can share one mask.
+            return fusable("mul", data, active.select(factor, 0))
+        return active.select(number(values[node]), 0)
 
 
 def emit(scalar: Node, parts: Sequence[Node], processor: Processor, flexible: bool) -> tuple[str, Table]:
@@ -249,10 +151,10 @@ def emit(scalar: Node, parts: Sequence[Node], processor: Processor, flexible: bo
     writer = _Writer(processor, flexible)
     code = writer.code
     for step in schedule(scalar, parts):
-        writer.loop(step) if isinstance(step, Loop) else writer.call(step)
-    result = _number(writer.scalar(scalar))
+        writer.loop(step) if isinstance(step, Loop) else calls.WRITERS[step.op](writer, step)
+    result = number(writer.scalar(scalar))
     with code.when(Value(code, "%size", "i64").eq(writer.memory.length(sum(part.size for part in parts)))):
-        writer.copy(parts, Value(code, "%out", "ptr"))
+        calls.copy(writer, parts, Value(code, "%out", "ptr"))
     writer.memory.enclose()
     text = _MODULE.format(
         attributes=f'"min-legal-vector-width"="{64 * processor.lanes}" "probe-stack"="inline-asm"',

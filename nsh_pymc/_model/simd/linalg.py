@@ -1,4 +1,4 @@
-"""Matrix products, and small factorisations written out in scalars. Leading axes broadcast."""
+"""Matrix products and factorisations. Small ones are written out in scalars. Leading axes broadcast."""
 
 from functools import partial, reduce
 from math import prod
@@ -6,15 +6,14 @@ from math import prod
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from nsh_pymc._model.simd import dense
+from nsh_pymc._model.simd.dense import Product, matmul
 from nsh_pymc._model.simd.known import Unsupported
 from nsh_pymc._model.simd.nodes import Node
-from nsh_pymc._model.simd.sums import Product, matmul
 from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
-_MAX_FUSED_COLUMNS = (
-    32  # A design matrix up to this wide is read within the likelihood's loop; BLAS takes the rest.
-)
-_MAX_ORDER = 12  # The code for a factorisation grows as the cube of this.
+_MAX_FUSED_COLUMNS = 32  # A design up to this wide is read in the likelihood's loop; BLAS takes the rest.
+_MAX_ORDER = 12  # The code for a factorisation grows as the cube of this; LAPACK takes the rest.
 
 
 def _inner_product(*factors: Node) -> Node:
@@ -51,8 +50,13 @@ def transpose(tensors: Tensors, a: Array) -> Array:
 def _order(matrix: Array) -> int:
     *_, rows, columns = shape_of(matrix)
     if not 0 < rows == columns <= _MAX_ORDER:
-        raise Unsupported("a large factorisation")
+        raise Unsupported("a batch of large factorisations")
     return rows
+
+
+def _is_one_large(matrix: Array) -> bool:
+    *batch, rows, columns = shape_of(matrix)
+    return rows == columns > _MAX_ORDER and prod(batch) == 1
 
 
 def _less_products(first: Node, *factors: Node) -> Node:
@@ -62,6 +66,8 @@ def _less_products(first: Node, *factors: Node) -> Node:
 
 def cholesky(tensors: Tensors, a: Array) -> Array:
     """The lower factor, from the lower triangle. It is NaN from the first pivot that is not positive."""
+    if _is_one_large(a):
+        return Tensor(shape_of(a), dense.cholesky(tensors.flat(a), shape_of(a)[-1]))
     order = _order(a)
     factor: list[list[Array]] = [[np.zeros(())] * order for _ in range(order)]
     for j in range(order):
@@ -86,6 +92,8 @@ def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool
         invert = partial(solve_triangular, b=np.eye(shape[-1]), lower=lower, unit_diagonal=unit_diagonal)
         inverse = tensors.record.compute(lambda a: invert(a.reshape(shape[-2:])).reshape(shape), a)
         return dot(tensors, inverse, b)
+    if _is_one_large(a) and not unit_diagonal and prod(shape_of(b)):
+        return _solve_large(tensors, a, b, lower)
     solved: dict[int, Array] = {}
     for i in range(_order(a))[:: 1 if lower else -1]:
         row = [tensors.at(a, (..., i, slice(k, k + 1))) for k in solved]
@@ -93,6 +101,17 @@ def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool
         pivot = np.ones(()) if unit_diagonal else tensors.at(a, (..., i, slice(i, i + 1)))
         solved[i] = tensors.map(lambda x, pivot: x * (1 / pivot), rest, pivot)
     return tensors.stack([solved[i] for i in sorted(solved)], -2)
+
+
+def _solve_large(tensors: Tensors, a: Array, b: Array, lower: bool) -> Array:
+    if not lower:  # With both axes reversed, an upper triangle is a lower one.
+        back = slice(None, None, -1)
+        a, b = tensors.at(a, (..., back, back)), tensors.at(b, (..., back, slice(None)))
+        return tensors.at(_solve_large(tensors, a, b, True), (..., back, slice(None)))
+    rows = transpose(tensors, b)
+    shape: tuple[int, ...] = np.broadcast_shapes((*shape_of(a)[:-2], 1, 1), shape_of(rows))
+    system = dense.System(prod(shape[:-1]), shape[-1])
+    return transpose(tensors, Tensor(shape, dense.solve(tensors.flat(a), tensors.flat(rows), system)))
 
 
 def _is_regular(a: np.ndarray) -> bool:

@@ -1,6 +1,8 @@
 """This processor, and machine code for it."""
 
+import re
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -9,17 +11,29 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import get_cython_function_address
 
+from nsh_pymc._model.simd.nodes import SPECIAL
+
 _FROM_SCIPY = {
-    "dgemm": ("scipy.linalg.cython_blas", "dgemm"),
-    "dgemv": ("scipy.linalg.cython_blas", "dgemv"),
-    "digamma": ("scipy.special.cython_special", "__pyx_fuse_1psi"),
-    "erfcx": ("scipy.special.cython_special", "__pyx_fuse_1erfcx"),
+    **dict.fromkeys(["dgemm", "dgemv", "dtrsm"], "scipy.linalg.cython_blas"),
+    "dpotrf": "scipy.linalg.cython_lapack",
+    **dict.fromkeys(SPECIAL, "scipy.special.cython_special"),
 }
 
 
 def symbol(name: str) -> str:
     """What compiled code calls a function of SciPy or of the C library."""
     return f"nsh_{name}" if name in _FROM_SCIPY else name
+
+
+def _address(name: str) -> int:
+    """SciPy numbers a function's versions in no fixed order, so find the one for doubles by its signature."""
+    module, pattern = import_module(_FROM_SCIPY[name]), rf"(__pyx_fuse_\d)?{name.replace('digamma', 'psi')}"
+    [version] = [
+        key
+        for key, capsule in module.__pyx_capi__.items()
+        if re.fullmatch(pattern, key) and re.search(r'"(void|double) \(', repr(capsule))
+    ]
+    return get_cython_function_address(module.__name__, version)
 
 
 class Processor(NamedTuple):
@@ -58,9 +72,9 @@ def compile_text(text: str, target: Processor) -> Compiled:
     """Compile a module's function `native`. It is written as it should run, so few passes are needed."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name, home in _FROM_SCIPY.items():
+    for name in _FROM_SCIPY:
         if f"@{symbol(name)}(" in text:
-            llvm.add_symbol(symbol(name), get_cython_function_address(*home))
+            llvm.add_symbol(symbol(name), _address(name))
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         target.name, target.features, opt=2, jit=True
     )

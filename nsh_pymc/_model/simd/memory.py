@@ -30,6 +30,7 @@ class Table:
     def __init__(self) -> None:
         self.entries: list[Any] = []
         self.numbers = 0
+        self.arenas: list[np.ndarray] = []
 
     def fill(self, values: Sequence[Any]) -> tuple[np.ndarray, list[np.ndarray]]:
         """The table for the values of a `Record`, less any varying data; and the arrays that it points to."""
@@ -92,6 +93,7 @@ class Memory:
         """Add the start and the end of the function, which take and return the working memory.
 
         Much memory is held in arenas, one for each thread that can run at once. A call locks a free one.
+        They are allocated apart, so that one which is never used costs only addresses.
         """
         code = self._code
         body, code.lines = code.lines, [""] * len(code.lines)  # Registers are named by their lines.
@@ -101,13 +103,15 @@ class Memory:
             code.lines = body
             return
         code.forget()
-        locks, arenas = np.zeros(_ARENAS * PADDING, np.int64), np.empty((_ARENAS, self._used))
+        locks, arenas = np.zeros(_ARENAS * PADDING, np.int64), [np.empty(self._used) for _ in range(_ARENAS)]
         first_lock, turn = self._read(locks, "ptr"), code.variable(code.integer(0))
         with code.repeat(lambda: was_taken.ne(0)):
             number = code.effect(f"urem {turn.load('i64')}, {_ARENAS}", "i64")
             turn.store(number + 1)
             lock = first_lock.offset(number * PADDING, "i64")
             was_taken = code.effect(f"atomicrmw xchg {lock}, i64 1 acquire", "i64")
-        start = self._read(arenas, "ptr").offset(number * self.length(self._used))
+        self.table.arenas = arenas
+        addresses = self._read(np.array([arena.ctypes.data for arena in arenas], np.int64), "ptr")
+        start = addresses.offset(number, "ptr").load("ptr")
         code.lines += [f"%arena = getelementptr double, {start}, i64 0", *body]
         code.lines.append(f"store atomic i64 0, {lock} release, align 8")

@@ -3,7 +3,7 @@
 A node of size 1 is a scalar, and stands for any number of copies of itself. Truth values are 0 and 1.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ MAX_NODES = 8000
 
 _NAMED = "abs sqrt exp log log1p expm1 tanh floor ceil trunc rint fmod"
 _TRIGONOMETRIC = "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh"
+SPECIAL = ["erfcx", "digamma", "erfinv", "erfcinv", "gammainc", "gammaincc", "betainc", "i0e", "i1e", "ive"]
+"""What SciPy has and the C library lacks."""
 TESTS: dict[str, Callable[..., Any]] = {
     "lt": np.less,
     "le": np.less_equal,
@@ -29,7 +31,7 @@ TESTS: dict[str, Callable[..., Any]] = {
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **TESTS,
     **{name: getattr(np, name) for name in f"{_NAMED} {_TRIGONOMETRIC}".split()},
-    **{name: getattr(special, name) for name in ("erf", "erfc", "erfcx", "digamma")},
+    **{name: getattr(special, name) for name in ("erf", "erfc", *SPECIAL)},
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -49,7 +51,8 @@ class Node:
 
     const (the number), data (the array), x, varying (the shared variable), spread (copies of a scalar),
     alias (pairs of a node and the slope with respect to it), slice (the offset), gather and scatter (the
-    index), concat, sum, cumsum (whether it runs backwards), matmul (the `Product`).
+    index), concat, sum, cumsum (whether it runs backwards), matmul (the `Product`), cholesky (the order),
+    solve (the `System`), recurrence (the `Step`), hole (a serial number).
 
     `smooth` says whether it has a slope with respect to x. `number` sorts a node after its arguments.
     """
@@ -112,6 +115,20 @@ class Node:
     __radd__, __rmul__ = __add__, __mul__
 
 
+def in_order(
+    roots: Iterable[Node],
+    stop: Callable[[Node], bool] = lambda node: False,
+    reads: Callable[[Node], Iterable[Node]] = lambda node: node.args,
+) -> list[Node]:
+    """The nodes that `roots` need, each after its arguments. The search ends where `stop` holds."""
+    found, waiting = set(), list(roots)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += () if stop(node) else reads(node)
+    return sorted(found, key=lambda node: node.number)
+
+
 def _flat(value: Any) -> np.ndarray:
     return np.asarray(value, float).reshape(-1)
 
@@ -142,6 +159,12 @@ class Graph:
 
     def const(self, number: float) -> Node:
         return self.make("const", (), 1, float(number))
+
+    def hole(self, smooth: bool) -> Node:
+        """A new scalar, which stands for a value that will be given later."""
+        node = self.make("hole", (), 1, len(self))
+        node.smooth = smooth
+        return node
 
     def data(self, data: Data) -> Node:
         if np.iscomplexobj(value_of(data)):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from pymc.distributions.dist_math import I0e, I1e
 
 from nsh_pymc._model.simd.known import Unsupported
 from nsh_pymc._model.simd.nodes import Node
@@ -70,6 +71,7 @@ def _named(op: str) -> Callable[..., Node]:
 _RENAMED = {"Sub": "sub", "TrueDiv": "div", "GammaLn": "lgamma", "Psi": "digamma", "RoundHalfToEven": "rint"}
 _SAME = (
     "Neg Abs Pow Sqrt Exp Log Log1p Expm1 Tanh Floor Ceil Trunc Erf Erfc Erfcx LT LE EQ "
+    "Erfinv Erfcinv GammaInc GammaIncC BetaInc Ive "
     "Sin Cos Tan Sinh Cosh ArcSin ArcCos ArcTan ArcTan2 ArcSinh ArcCosh ArcTanh"
 )
 _FUNCTIONS: dict[Any, Callable[..., Node]] = {
@@ -77,6 +79,8 @@ _FUNCTIONS: dict[Any, Callable[..., Node]] = {
     **{getattr(ps, name): _named(op) for name, op in _RENAMED.items()},
     ps.Add: lambda *terms: reduce(add, sorted(terms, key=lambda a: (a.size > 1, not a.is_known))),
     ps.Mul: lambda *terms: reduce(mul, sorted(terms, key=lambda a: (not a.is_known, a.size > 1))),
+    I0e: _named("i0e"),
+    I1e: _named("i1e"),
     ps.GT: lambda a, b: a > b,
     ps.GE: lambda a, b: a >= b,
     ps.IsNan: lambda x: x.apply("ne", x),

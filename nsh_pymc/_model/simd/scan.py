@@ -1,18 +1,25 @@
-"""Short scans, written out step by step."""
+"""Scans: as a recurrence if the state is small and the steps are many, or else written out step by step."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from math import prod
 from typing import Any
 
+import numpy as np
+
 from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.nodes import MAX_NODES
-from nsh_pymc._model.simd.tensors import Array, Tensor, Tensors, shape_of
+from nsh_pymc._model.simd.nodes import MAX_NODES, Node
+from nsh_pymc._model.simd.recurrence import fill, recurrence
+from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
 _GRADIENT_FACTOR = 4  # A step and its gradient take about this many times the step's nodes.
+_MAX_WIDTH = 64  # Scalars in a recurrence's state and sequences. More are better served by vectors.
+
+type _Advance = Callable[[list[Array], list[list[Array]]], list[Array]]
+"""One step's outputs, from its part of each sequence and the history of each output."""
 
 
-def unroll(
-    tensors: Tensors, run: Callable[..., list[Array]], op: Any, inputs: Sequence[Array]
-) -> list[Array]:
+def scan(tensors: Tensors, run: Callable[..., list[Array]], op: Any, inputs: Sequence[Array]) -> list[Array]:
     """The outputs of a `Scan`. `run` evaluates its inner graph."""
     info = op.info
     if info.as_while or info.n_mit_mot or info.n_untraced_sit_sot or op.truncate_gradient != -1:
@@ -30,17 +37,76 @@ def unroll(
     ]
     if not steps or any(len(history) + steps != n for history, n in zip(histories, lengths, strict=True)):
         raise Unsupported("a scan that does not keep every step")
-    for step in range(steps):
-        before = len(tensors.graph)
-        given = [tensors.at(sequence, step) for sequence in op.outer_seqs(inputs)]
-        given += [
+
+    def advance(items: list[Array], histories: list[list[Array]]) -> list[Array]:
+        past = [
             history[tap] for history, taps in zip(histories, info.tap_array, strict=False) for tap in taps
         ]
-        results = run(
-            op.inner_outputs, dict(zip(op.inner_inputs, [*given, *op.outer_non_seqs(inputs)], strict=True))
-        )
+        given = [*items, *past, *op.outer_non_seqs(inputs)]
+        return run(op.inner_outputs, dict(zip(op.inner_inputs, given, strict=True)))
+
+    sequences = op.outer_seqs(inputs)
+    widths = [prod(shape_of(sequence)[1:]) for sequence in sequences]
+    widths += [prod(shape_of(past)) for history in histories for past in history]
+    is_real = all(output.dtype == "float64" for output in op.inner_outputs)
+    if steps > SHORT and is_real and all(widths) and sum(widths) <= _MAX_WIDTH:
+        with suppress(Unsupported):  # It may index with a sequence, which a hole cannot do.
+            return _looped(tensors, advance, sequences, histories, steps)
+    for step in range(steps):
+        before = len(tensors.graph)
+        results = advance([tensors.at(sequence, step) for sequence in sequences], histories)
         for history, result in zip(histories, results, strict=True):
             history.append(result)
         if step and _GRADIENT_FACTOR * (len(tensors.graph) - before) * steps > MAX_NODES:
             raise Unsupported("a long scan")
     return [tensors.stack(history) for history in histories]
+
+
+def _elements(tensors: Tensors, array: Array, *leading: slice) -> list[Node]:
+    keys = np.ndindex(shape_of(array)[len(leading) :])
+    return [tensors.flat(tensors.at(array, (*leading, *key))) for key in keys]
+
+
+def _assemble(tensors: Tensors, nodes: Sequence[Node], shape: tuple[int, ...], *leading: int) -> Array:
+    """The reverse of `_elements`."""
+    if not nodes:
+        return np.zeros((*leading, *shape))
+    return tensors.reshape(tensors.stack([Tensor(leading, node) for node in nodes], -1), (*leading, *shape))
+
+
+def _looped(
+    tensors: Tensors, advance: _Advance, sequences: list[Array], histories: list[list[Array]], steps: int
+) -> list[Array]:
+    graph = tensors.graph
+    columns: dict[Node, Node] = {}
+    initial: dict[Node, Node] = {}
+
+    def holes(table: dict[Node, Node], array: Array, *leading: slice) -> Array:
+        new = {
+            graph.hole(table is initial or node.smooth): node for node in _elements(tensors, array, *leading)
+        }
+        table.update(new)
+        return _assemble(tensors, list(new), shape_of(array)[len(leading) :])
+
+    items = [holes(columns, sequence, slice(steps)) for sequence in sequences]
+    state = [[holes(initial, past) for past in history] for history in histories]
+    with tensors.in_scalars():
+        results = advance(items, state)
+    shifted = [[*past[1:], result] for past, result in zip(state, results, strict=True) if past]
+    updates = [node for past in shifted for array in past for node in _elements(tensors, array)]
+    if len(updates) != len(initial):
+        raise Unsupported("a scan whose state changes shape")
+    paths = dict(zip(initial, recurrence(initial, updates, columns, steps) if initial else [], strict=True))
+    before = columns | {hole: graph.slice(path, 0, steps) for hole, path in paths.items()}
+    outputs = []
+    for history, past, result in zip(histories, state, results, strict=True):
+        if past:  # The path of the latest value begins with the last of the initial ones.
+            latest = [paths[hole] for hole in _elements(tensors, past[-1])]
+            path = _assemble(tensors, latest, shape_of(result), steps + 1)
+            earlier = [tensors.stack(history[:-1])] if len(history) > 1 else []
+            outputs.append(tensors.rearrange(lambda *parts: np.concatenate(parts), [*earlier, path]))
+        else:
+            outputs.append(
+                _assemble(tensors, fill(_elements(tensors, result), before), shape_of(result), steps)
+            )
+    return outputs

@@ -1,12 +1,12 @@
 """Which loops compute which nodes, and in what order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from nsh_pymc._model.simd.nodes import Node
+from nsh_pymc._model.simd.nodes import Node, in_order
 
 INPUTS = ("x", "varying", "data")
-CALLS = ("concat", "matmul", "cumsum")
+CALLS = ("concat", "matmul", "cumsum", "recurrence", "cholesky", "solve")
 """These read whole arrays from memory, and write one."""
 IN_MEMORY = (*INPUTS, *CALLS, "slice", "scatter")
 
@@ -18,16 +18,6 @@ class Loop:
     size: int
     results: list[Node]
     body: list[Node] = field(default_factory=list)
-
-
-def in_order(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
-    """The nodes that `roots` need, each after its arguments. The search ends where `stop` holds."""
-    found, waiting = set(), list(roots)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += () if stop(node) else node.args
-    return sorted(found, key=lambda node: node.number)
 
 
 def _storing(node: Node) -> set[Node]:

@@ -12,26 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgeqrf
 
+from nsh_pymc._model.simd.dense import Product, matmul
 from nsh_pymc._model.simd.known import Data
 from nsh_pymc._model.simd.nodes import Graph, Node
 
 _BLOCK_ROWS = 4096  # The factorisation takes this many rows at a time, which stay in the processor's cache.
 _LEAST_SAVING = 2  # Collapse only if that divides the number of rows by more than this.
-
-
-class Product(NamedTuple):
-    """The shapes in a matrix product, (rows, inner) by (inner, columns), and which factors are transposed."""
-
-    rows: int
-    inner: int
-    columns: int
-    transposed: tuple[bool, bool] = (False, False)
-
-
-def matmul(a: Node, b: Node, product: Product) -> Node:
-    graph, (rows, inner, columns, _) = a.graph, product
-    factors = graph.spread(a, rows * inner), graph.spread(b, inner * columns)
-    return graph.make("matmul", factors, rows * columns, product)
 
 
 type _Form = dict[Node, Node]

@@ -5,7 +5,8 @@ array of addresses, which NumPy does while tracing. Code is made when arithmetic
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import pairwise
 from math import prod
@@ -46,8 +47,18 @@ class Tensors:
     def __init__(self) -> None:
         self.graph = Graph(simplify)
         self.record = self.graph.record
+        self._scalars: float = _SCALARS
         self._bases: dict[Node, int] = {}
         self._starts, self._owners = [0], list[Node]()
+
+    @contextmanager
+    def in_scalars(self) -> Iterator[None]:
+        """Meanwhile, `map` makes a node for each element."""
+        before, self._scalars = self._scalars, np.inf
+        try:
+            yield
+        finally:
+            self._scalars = before
 
     def _base(self, node: Node) -> int:
         if node not in self._bases:
@@ -167,11 +178,10 @@ class Tensors:
             block[...] = self._place(function(*nodes), block.shape)
         return Tensor(shape, self._view(addresses.ravel()), addresses)
 
-    @staticmethod
-    def _written_out(shape: tuple[int, ...], arrays: Sequence[Array]) -> list[int]:
+    def _written_out(self, shape: tuple[int, ...], arrays: Sequence[Array]) -> list[int]:
         size = prod(shape)
         axes = sorted((axis for axis, length in enumerate(shape) if length > 1), key=lambda axis: shape[axis])
-        if size <= _SCALARS:
+        if size <= self._scalars:
             return axes
         tensors = [array for array in arrays if isinstance(array, Tensor)]
         if all(t.node is not None and (t.node.size in (1, size)) for t in tensors):

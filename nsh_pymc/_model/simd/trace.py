@@ -29,7 +29,7 @@ from nsh_pymc._model.simd import linalg
 from nsh_pymc._model.simd.known import Unsupported
 from nsh_pymc._model.simd.nodes import Node
 from nsh_pymc._model.simd.scalars import function_of, logaddexp, maximum
-from nsh_pymc._model.simd.scan import unroll
+from nsh_pymc._model.simd.scan import scan
 from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
 
@@ -280,5 +280,5 @@ _RULES: dict[Any, _Rule] = {
     basic.Join: lambda tracer, node, op, *parts: tracer.rearrange(
         lambda *a: np.concatenate(a, op.axis), parts
     ),
-    Scan: lambda tracer, node, op, *inputs: unroll(tracer, tracer.run, op, inputs),
+    Scan: lambda tracer, node, op, *inputs: scan(tracer, tracer.run, op, inputs),
 }

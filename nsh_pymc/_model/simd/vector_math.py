@@ -6,10 +6,9 @@ to the last term that a double can show. Scalars, and rare arguments, go to the 
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from math import factorial, inf, ldexp, log, nan, pi, sqrt
+from math import factorial, inf, ldexp, log, nan, sqrt
 
 import numpy as np
-from scipy.special import bernoulli
 
 from nsh_pymc._model.simd.ir import Value
 from nsh_pymc._model.simd.machine import symbol
@@ -19,11 +18,9 @@ _LN2_LOW = float(Decimal(2).ln() - Decimal(_LN2_HIGH))
 _MANTISSA_BITS, _BIAS = 52, 1023
 _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS  # Adding this rounds to a whole number, and leaves that in the low bits.
 _EXP_RANGE = -746.0, 710.0  # Beyond these, exp is 0 or infinite.
-_SMALLEST_NORMAL = 2.0**-1022
+SMALLEST_NORMAL = 2.0**-1022
 _EXP_SERIES = [1 / factorial(k) for k in range(2, 14)]
 _ATANH_SERIES = [2 / k for k in range(3, 25, 2)]
-_STIRLING_FROM = 10  # Here, the eight Bernoulli numbers below reach double precision.
-_BERNOULLI = list(enumerate(bernoulli(16)))[2::2]
 
 
 def _bits(number: float) -> int:
@@ -38,7 +35,7 @@ def library(name: str, *args: Value) -> Value:
     return code.vector([code.call(symbol(name), each[0], *each, *skip_dispatch) for each in scalars], lanes)
 
 
-def _unless(rare: Value, result: Value, name: str, *args: Value) -> Value:
+def unless(rare: Value, result: Value, name: str, *args: Value) -> Value:
     """`result`, or the library's in the lanes that are `rare`."""
     code = result.code
     rare = rare & code.active if code.active else rare
@@ -51,7 +48,7 @@ def _unless(rare: Value, result: Value, name: str, *args: Value) -> Value:
     return place.load("double", result.lanes)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule on the even and the odd terms, which the processor works on together."""
     square, halves = x * x, []
     for terms in coefficients[::2], coefficients[1::2]:
@@ -73,7 +70,7 @@ def _exp_parts(x: Value, correction: Value | None = None) -> tuple[Value, Value,
     half = n.multiply_add(0.5, _ROUNDER + _BIAS)
     rest = (n + (_ROUNDER + _BIAS)) - (half - (_ROUNDER + _BIAS))
     first, second = ((part.reinterpret() << _MANTISSA_BITS).reinterpret() for part in (half, rest))
-    return (r * r).multiply_add(_polynomial(r, _EXP_SERIES), r), first, second
+    return (r * r).multiply_add(polynomial(r, _EXP_SERIES), r), first, second
 
 
 def exp(x: Value, correction: Value | None = None) -> Value:
@@ -105,7 +102,7 @@ def _split(x: Value) -> tuple[Value, Value, Value]:
 def _log_of_parts(f: Value, e: Value) -> Value:
     """log(2ᵉ (1 + f)), from log(1 + f) = 2 atanh(s), where s = f / (2 + f) and so 2s = f - sf."""
     s = f / (2 + f)
-    excess = (s * s).multiply_add(_polynomial(s * s, _ATANH_SERIES[:-1]), -f)
+    excess = (s * s).multiply_add(polynomial(s * s, _ATANH_SERIES[:-1]), -f)
     return e.multiply_add(_LN2_HIGH, s.multiply_add(excess, e * _LN2_LOW) + f)
 
 
@@ -114,9 +111,14 @@ def _log_limits(x: Value, result: Value) -> Value:
 
 
 def log_(x: Value) -> Value:
-    is_subnormal = x < _SMALLEST_NORMAL
+    is_subnormal = x < SMALLEST_NORMAL
     m, e, _ = _split(is_subnormal.select(x * 2.0**_MANTISSA_BITS, x))
     return _log_limits(x, _log_of_parts(m - 1, e - is_subnormal.select(_MANTISSA_BITS, 0)))
+
+
+def log_of_normal(x: Value) -> Value:
+    m, e, _ = _split(x)
+    return _log_of_parts(m - 1, e)
 
 
 def log1p(x: Value) -> Value:
@@ -149,44 +151,13 @@ def power(x: Value, y: Value) -> Value:
     cube, cube_low = _exact_product(square, s)
     third, third_low = _exact_product(cube, x.like(2 / 3))
     third_low += (cube_low + square_low * s) * (2 / 3) + cube * float(Decimal(2) / 3 - Decimal(2 / 3))
-    tail = cube * square * _polynomial(square, _ATANH_SERIES[1:]) + 2 * s_low / (1 - square)
+    tail = cube * square * polynomial(square, _ATANH_SERIES[1:]) + 2 * s_low / (1 - square)
     high, low = _exact_sum(e * _LN2_HIGH, 2 * s)
     high, lower = _exact_sum(high, third)
     high, low = _exact_sum(high, e.multiply_add(_LN2_LOW, third_low + tail) + low + lower)
     exponent, error = _exact_product(y, high)
-    is_usual = (x >= _SMALLEST_NORMAL) & (x < inf) & (abs(exponent) < -_EXP_RANGE[0])
-    return _unless(~is_usual, exp(exponent, y.multiply_add(low, error)), "pow", x, y)
-
-
-def _raised(x: Value) -> tuple[Value, Value, Value]:
-    """z = x + k, large enough for Stirling's series; the product x (x + 1) ... (z - 1); and its slope."""
-    product, slope = x, x.like(1)
-    for k in range(1, _STIRLING_FROM):
-        product, slope = product * (x + k), slope.multiply_add(x + k, product)
-    is_small = x < _STIRLING_FROM
-    return is_small.select(x + _STIRLING_FROM, x), is_small.select(product, 1), is_small.select(slope, 0)
-
-
-def _log_of_normal(x: Value) -> Value:
-    m, e, _ = _split(x)
-    return _log_of_parts(m - 1, e)
-
-
-def lgamma(x: Value) -> Value:
-    """Below 10, where it has its zeros, the error is a few ulp of log Γ(20): about 1e-14."""
-    z, product, _ = _raised(x)
-    series = _polynomial((1 / z) * (1 / z), [b / (k * (k - 1)) for k, b in _BERNOULLI]) * (1 / z)
-    result = (z - 0.5).multiply_add(_log_of_normal(z) - 1, series + (log(2 * pi) - 1) / 2) - _log_of_normal(
-        product
-    )
-    return _unless(~((x >= _SMALLEST_NORMAL) & (x < inf)), result, "lgamma", x)
-
-
-def digamma(x: Value) -> Value:
-    z, product, slope = _raised(x)
-    series = _polynomial((1 / z) * (1 / z), [b / k for k, b in _BERNOULLI]).multiply_add(1 / z, 0.5) * (1 / z)
-    result = _log_of_normal(z) - series - slope / product
-    return _unless(~((x >= _SMALLEST_NORMAL) & (x < inf)), result, "digamma", x)
+    is_usual = (x >= SMALLEST_NORMAL) & (x < inf) & (abs(exponent) < -_EXP_RANGE[0])
+    return unless(~is_usual, exp(exponent, y.multiply_add(low, error)), "pow", x, y)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -197,6 +168,4 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log1p": log1p,
     "log1p_unit": log1p_unit,
     "pow": power,
-    "lgamma": lgamma,
-    "digamma": digamma,
 }

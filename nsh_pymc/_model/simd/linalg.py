@@ -2,7 +2,6 @@
 
 from functools import partial, reduce
 from math import prod
-from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -110,8 +109,8 @@ def _solve_large(tensors: Tensors, a: Array, b: Array, lower: bool) -> Array:
         a, b = tensors.at(a, (..., back, back)), tensors.at(b, (..., back, slice(None)))
         return tensors.at(_solve_large(tensors, a, b, True), (..., back, slice(None)))
     rows = transpose(tensors, b)
-    shape: Any = np.broadcast_shapes((*shape_of(a)[:-2], 1, 1), shape_of(rows))
-    system = dense.System(prod(shape) // shape[-1], shape[-1])
+    *batch, order = np.broadcast_shapes((*shape_of(a)[:-2], 1, 1), shape_of(rows))
+    shape, system = (*batch, order), dense.System(int(np.prod(batch)), order)
     return transpose(tensors, Tensor(shape, dense.solve(tensors.flat(a), tensors.flat(rows), system)))
 
 

@@ -92,7 +92,7 @@ def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool
         invert = partial(solve_triangular, b=np.eye(shape[-1]), lower=lower, unit_diagonal=unit_diagonal)
         inverse = tensors.record.compute(lambda a: invert(a.reshape(shape[-2:])).reshape(shape), a)
         return dot(tensors, inverse, b)
-    if _is_one_large(a) and not unit_diagonal and prod(shape_of(b)):
+    if _is_one_large(a) and not unit_diagonal and 0 not in shape_of(b):
         return _solve_large(tensors, a, b, lower)
     solved: dict[int, Array] = {}
     for i in range(_order(a))[:: 1 if lower else -1]:
@@ -110,7 +110,7 @@ def _solve_large(tensors: Tensors, a: Array, b: Array, lower: bool) -> Array:
         return tensors.at(_solve_large(tensors, a, b, True), (..., back, slice(None)))
     rows = transpose(tensors, b)
     *batch, order = np.broadcast_shapes((*shape_of(a)[:-2], 1, 1), shape_of(rows))
-    shape, system = (*batch, order), dense.System(int(np.prod(batch)), order)
+    shape, system = (*batch, order), dense.System(prod(batch), order)
     return transpose(tensors, Tensor(shape, dense.solve(tensors.flat(a), tensors.flat(rows), system)))
 
 

@@ -17,7 +17,7 @@ from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
-from nsh_pymc._native import jit
+from nsh_pymc._native import compilers, jit
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import SIGNATURE, Function
 
@@ -39,7 +39,9 @@ def native(x, out, size, table):
         out[i] = np.nan
     return np.nan
 """
-_OWN_CODE = sha256(Path(__file__).read_bytes() + Path(jit.__file__).read_bytes()).hexdigest()
+_OWN_CODE = sha256(
+    b"".join(Path(f).read_bytes() for f in (__file__, jit.__file__, compilers.__file__))
+).hexdigest()
 
 
 @numba.njit

@@ -7,58 +7,21 @@ import re
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numba
 from filelock import FileLock
-from llvmlite.binding import Linkage
 from numba.core.caching import FunctionCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.types import unliteral
 from numba.extending import overload_method
+
+from nsh_pymc._native.compilers import Sealed, Unfinished
 
 _PACKAGE = Path(__file__).parents[1]
 
 
-class _SealedLibrary(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        for callee in self._final_module.functions:
-            if callee.linkage == Linkage.linkonce_odr:
-                callee.linkage = Linkage.private  # An internal one's symbol would leak to later callers.
-        super()._optimize_final_module()
-
-
-class _Sealed(Compiler):
-    """A compiler whose result always runs its own copy of the functions that it calls.
-
-    Numba otherwise runs their originals when fresh, and re-optimised copies when loaded from the cache. The
-    two round differently, so a seed would give other draws on the first run than on later ones.
-    """
-
-    library: ClassVar[type] = _SealedLibrary
-
-    def compile_extra(self, func: Callable[..., Any]) -> Any:
-        self.state.library = self.library(self.state.targetctx.codegen(), func.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(func)
-
-
-class _UnfinishedLibrary(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        self._shared_module = self._final_module.clone()
-        for shared, own in zip(self._shared_module.functions, self._final_module.functions, strict=True):
-            if not own.is_declaration and own.linkage in (Linkage.external, Linkage.linkonce_odr):
-                shared.linkage, own.linkage = Linkage.linkonce_odr, Linkage.available_externally
-
-
-class _Unfinished(_Sealed):
-    """A compiler that leaves optimisation and machine code to the callers, which would redo both anyway."""
-
-    library = _UnfinishedLibrary
-
-
-OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "pipeline_class": _Sealed}
+OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "pipeline_class": Sealed}
 """For whatever Python or a C pointer calls."""
 
 
@@ -68,7 +31,7 @@ _INNER_OPTIONS: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "_nrt": False,
-    "pipeline_class": _Unfinished,
+    "pipeline_class": Unfinished,
 }
 
 
@@ -83,6 +46,7 @@ def _digest(folder: Path) -> str:
     """
     paths = [
         Path(__file__),
+        Path(inspect.getfile(Sealed)),
         *(_PACKAGE / "_kernels").rglob("*.py"),
         *filter(_is_compiled, folder.rglob("*.py")),
     ]
@@ -121,7 +85,8 @@ def _stamp(function: Callable[..., Any]) -> None:
 def jit(function: Callable[..., Any]) -> Any:
     """For a function that Python calls: compile on first use, cache on disk and release the GIL."""
     _stamp(function)
-    dispatcher: Any = numba.njit(function, nogil=True, **(options := _options(function)))
+    options: dict[str, Any] = _options(function) | {"nogil": True, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(function, **options)
     if numba.config.DISABLE_JIT or not options["cache"]:  # type: ignore[attr-defined]
         return dispatcher
     load_or_compile = dispatcher.compile
@@ -148,7 +113,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     Without reference counts, passing a tuple of arrays is free. Sums may be reordered, so that they
     vectorise; NaN and infinity keep their meaning.
     """
-    return numba.njit(function, **_INNER_OPTIONS)
+    dispatcher: Any = numba.njit(function, **_INNER_OPTIONS)
+    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        resolve = dispatcher.get_call_template  # It would compile afresh for each constant argument.
+        dispatcher.get_call_template = lambda args, kwargs: resolve(tuple(map(unliteral, args)), kwargs)
+    return dispatcher
 
 
 def interface[Protocol: type](protocol: Protocol) -> Protocol:

@@ -121,9 +121,10 @@ def test_the_log_determinant_is_the_jacobian_s(posterior, transport):
 
 def test_the_gradient_is_the_density_s(posterior, transport):
     white = posterior.evaluate(transport, points(posterior, 3))
-    for z, gradient in zip(white.x, white.gradient, strict=True):
+    for z, gradient, logp in zip(white.x, white.gradient, white.logp, strict=True):
+        rounding = np.spacing(abs(logp)) / 1e-6  # What two ulp of the density do to a central difference.
         expected = slopes(lambda rows: posterior.evaluate(transport, rows, False).logp, z, posterior.d)
-        np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-5 + rounding)
 
 
 def test_stored_draws_are_whitened_as_if_evaluated(posterior, transport):

@@ -118,6 +118,14 @@ class StepAdaptation(NamedTuple):
     reversals: int = 0
 
 
+@kernel
+def _acceptance(
+    target: Target, move: Resizable, step: float, chain: Chain, rng: np.random.Generator
+) -> float:
+    """Of one transition. Code that counts references would free the arrays that a resized kernel shares."""
+    return move.resized(step).transition(target, chain, rng).acceptance
+
+
 @jit
 def explore(
     target: Target,
@@ -136,7 +144,7 @@ def explore(
     refresh(target, chain, plan.uses_gradient)
     for t in range(len(out) * plan.repeats):
         if not chain.halt[0]:
-            miss = move.resized(step).transition(target, chain, rng).acceptance - adaptation.goal
+            miss = _acceptance(target, move, step, chain, rng) - adaptation.goal
             outside += not chain.proposal.logp[0] > -np.inf
             reversals, last_miss = reversals + (miss * last_miss < 0), miss
             step *= np.exp(_FIRST_GAIN * miss / (1 + reversals / _REVERSALS_TO_HALVE))

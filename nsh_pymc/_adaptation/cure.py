@@ -12,7 +12,8 @@ from nsh_pymc._adaptation.warmup import Warmup, prolong
 from nsh_pymc._transport.posterior import Posterior
 
 _CAUTIOUS_ACCEPTANCE = (0.9, 0.97)  # After a divergence, at each cure. There are no more cures than these.
-_MOST_REPEATS = 8  # Transitions a draw. A run that needs more is better lengthened by its user.
+MOST_REPEATS = 8
+"""Transitions a draw. A run that needs more is better lengthened by its user."""
 
 
 class Failure(NamedTuple):
@@ -35,6 +36,7 @@ def tune_until_sound(
     n: int,
     tune: int,
     attempt: Callable[[Warmup, Tuning], Failure | None],
+    prolong: Callable[[Posterior, Warmup, int, bool, bool], Warmup] = prolong,
 ) -> None:
     """Call `attempt`, which runs a sampler and checks it, until it passes or there is no cure left.
 
@@ -48,7 +50,7 @@ def tune_until_sound(
             break
         repeats = tuning.repeats
         if tuning.method == robust.name:
-            repeats = min(ceil(repeats * failure.shortfall), _MOST_REPEATS)
+            repeats = min(ceil(repeats * failure.shortfall), MOST_REPEATS)
             if failure.diverged and "target_accept" in robust.keywords:
                 settings = replace(settings, target_accept=max(settings.target_accept or 0, acceptance))
             elif cures > 1 and repeats == tuning.repeats:

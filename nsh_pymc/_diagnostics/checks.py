@@ -16,6 +16,7 @@ _ENOUGH = 400  # Effective draws (Vehtari et al. 2021),
 _LEAST_SHARE = 0.1  # or this share of a shorter run, since shortness alone is no fault.
 _HALVES_SLACK, _TAIL_SLACK = 3.0, 2.0  # These estimates rest on few halves or few draws, so they are noisier.
 _MARGIN = 2.0  # Advised runs are this much longer than seems needed, as a low ESS is an overestimate.
+_NEARLY_CONSTANT = 0.1  # The share of draws off the median below which a label counts as that.
 _MOST_NAMED = 5
 _UNVISITED, _UNVISITED_MISFIT = 0.003, 0.01  # A pilot leaves more of a non-Gaussian tail unvisited.
 _LEAST_FOR_STICKING = 10  # Draws a chain.
@@ -195,6 +196,12 @@ def _sticking(distance: np.ndarray) -> list[Problem]:
     return []
 
 
+def _allowance(values: np.ndarray) -> np.ndarray:
+    """A nearly constant label may mix slowly, if its probability is as precise as a less certain one's."""
+    share = (values != np.median(values, axis=(0, 1))).mean((0, 1))
+    return np.maximum(_NEARLY_CONSTANT / share, 1)
+
+
 def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
     chains, length, width = values.shape
     if length < 2 * BATCHES or not width:
@@ -202,6 +209,7 @@ def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
     bulk, halves, tails = effective_draws(values)
     score = np.nan_to_num(np.fmin.reduce([bulk, _HALVES_SLACK * halves, _TAIL_SLACK * tails]), nan=np.inf)
     enough = min(_ENOUGH, _LEAST_SHARE * chains * length)
+    score[score < enough] *= _allowance(values[..., score < enough])
     if not (slow := np.argsort(score)[: (score < enough).sum()]).size:
         return []
     worth = max(np.nanmin([bulk[slow[0]], halves[slow[0]], tails[slow[0]]]), 1)

@@ -23,16 +23,18 @@ from nsh_pymc._adaptation.starts import jittered
 from nsh_pymc._adaptation.warmup import Warmup, warm_up
 from nsh_pymc._arguments import whole
 from nsh_pymc._diagnostics.checks import Problem, bias_note, warn
+from nsh_pymc._drivers import mixed
 from nsh_pymc._drivers.compiled_run import Run, check_memory
 from nsh_pymc._drivers.idata import Additions
 from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
 from nsh_pymc._drivers.runs import Chains, failure, posterior_of, settled
-from nsh_pymc._model.density import Density
+from nsh_pymc._model.mixed.density import density_of
 from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.threads import workers
 from nsh_pymc._results import STAMP
+from nsh_pymc._transport.mixed import MixedPosterior
 from nsh_pymc._transport.posterior import WALKERS, Posterior
 from nsh_pymc._transport.transport import apply
 
@@ -51,6 +53,7 @@ class _Kept(NamedTuple):
     tuned_version: int
     centred_version: int
     seconds_per_evaluation: float = inf
+    proposals: Any = None
 
 
 class Sampler:
@@ -73,7 +76,7 @@ class Sampler:
         self._current_outputs(var_names).native.bind(guard)
 
     def _read(self, model: pm.Model, rewrites: bool) -> None:
-        self._density = Density(model, rewrites=rewrites)
+        self._density = density_of(model, rewrites)
         self._hierarchy = Hierarchy(self._density)
         self._outputs: dict[Any, tuple[Outputs, int]] = {}
         self._last: _Kept | None = None
@@ -186,7 +189,8 @@ class Sampler:
                 run, found = draw(Chains(posterior, kept.tuning, kept.positions, expand))
             else:
                 pool.track("Warming up")
-                starts = jittered(posterior, *density.starts(initvals, chains, rng), density.explain)
+                centres = mixed.starting_points(posterior, *density.starts(initvals, chains, rng))
+                starts = jittered(posterior, *centres, density.explain)
                 kept, run, found = self._tune_and_draw(posterior, settings, starts, tune, expand, draw)
             if target_ess:
                 run.extend(target_ess, np.arange(outputs.width))
@@ -196,6 +200,11 @@ class Sampler:
             positions=run.chains.positions, seconds_per_evaluation=posterior.seconds_per_evaluation
         )
 
+        if isinstance(posterior, MixedPosterior):
+            self._last, found = (
+                self._last._replace(proposals=posterior.proposals),
+                found + mixed.frozen(posterior),
+            )
         if found and kept.tuned_version != kept.centred_version:
             found.append(Problem("The tuning was made for other data: sample without reuse_tuning first."))
         stats, transport = run.chains.statistics(run.record), kept.tuning.choice.transport
@@ -246,6 +255,12 @@ class Sampler:
         """The last call's chains, on the data as they are now. Each keeps its white coordinates."""
         posterior.seconds_per_evaluation = kept.seconds_per_evaluation
         transport = recentre.rebound(posterior, kept.tuning.choice.transport)
+        if isinstance(posterior, MixedPosterior):
+            posterior.adopt(kept.proposals)
+            if (version := self._density.data_version()) != kept.centred_version:
+                tuning = kept.tuning._replace(choice=kept.tuning.choice._replace(transport=transport))
+                positions = mixed.resettled(posterior, tuning, kept.positions, self._density.explain)
+                kept = kept._replace(positions=positions, centred_version=version)
         if (version := self._density.data_version()) != kept.centred_version:
             if not (moved := recentre.recentred(posterior, transport, kept.anchor)):
                 is_valid = np.isfinite(posterior.evaluate(transport, kept.positions, False).logp)
@@ -272,12 +287,15 @@ class Sampler:
                 ready = Chains(posterior, tuning, transport.inverse(starts), expand)
             is_affine = len(transport) == 1 and tuning.evidence.misfit <= GAUSSIAN
             reference = None if not warmup or settings.exact or is_affine else warmup.pilot.x
-            anchor = recentre.anchor(posterior, transport) if self._for_reuse else recentre.Anchor(None)
+            has_mode = self._for_reuse and not isinstance(posterior, MixedPosterior)
+            anchor = recentre.anchor(posterior, transport) if has_mode else recentre.Anchor(None)
             run, found = draw(ready)
             last = _Kept(settings, tuning, starts, reference, anchor, version, version), run, found
             return None if run.interrupted else failure(found)
 
-        if tune or not settings.is_papers_chain:
+        if isinstance(posterior, MixedPosterior):
+            mixed.tune_mixed(posterior, starts, settings, tune, attempt)
+        elif tune or not settings.is_papers_chain:
             warmup = warm_up(posterior, starts, tune, settings.reparametrizes, settings.may_jump)
             tune_until_sound(posterior, warmup, settings, n, tune, attempt)
         else:

@@ -14,10 +14,12 @@ from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._diagnostics.checks import Problem
 from nsh_pymc._kernels.linear_gaussian import LinearGaussian
 from nsh_pymc._model.density import Density
+from nsh_pymc._model.mixed.density import MixedDensity
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 from nsh_pymc._transport.affine import Affine
+from nsh_pymc._transport.mixed import MixedPosterior
 from nsh_pymc._transport.posterior import Posterior, Runner
 
 _SETTLING, _BIASED_SETTLING = (
@@ -37,7 +39,10 @@ def posterior_of(
     """The model on its data as they are now. It is valid while `guard` lives."""
     sizes = {density.model.values_to_rvs[v].name: prod(density.shapes[v.name]) for v in density.moving}
     target, levels = density.bind(guard, value_only), hierarchy.bind(guard) if hierarchy else []
-    return Posterior(target, sizes, density.width + 1, density.work, levels, guard, rng, runner)
+    arguments = target, sizes, density.width + 1, density.work, levels, guard, rng, runner
+    if isinstance(density, MixedDensity):
+        return MixedPosterior(density.bind_factors(guard), density.supports, *arguments)
+    return Posterior(*arguments)
 
 
 class Chains:
@@ -50,6 +55,7 @@ class Chains:
         self._rngs = posterior.rng.spawn(len(z))
         self._targets = [transport.pull_back(posterior.target, posterior.width, self._held) for _ in z]
         self._expansions = [transport.push(outputs, posterior.width, self._held) for _ in z]
+        self._moves = [posterior.kernel(move, transport, self._held) for _ in z]
         self._plan = tuning.schedule
         # A constant in the energy means nothing, and without the fit's a Gaussian's energy is half a χ².
         has_volume = transport and isinstance(transport[-1], Affine) and self._plan.evaluates
@@ -71,8 +77,8 @@ class Chains:
         move, jobs = self.tuning.choice.move, []
         for i, rows in enumerate(zip(*record, strict=True)):
             expand = self._expansions[i] if record.values.shape[2] else Function()
-            arguments = self._targets[i], move, self._plan, self.states[i], self._rngs[i], self.stale, expand
-            jobs.append(partial(run, *arguments, Record(*rows)))
+            arguments = self._targets[i], self._moves[i], self._plan, self.states[i], self._rngs[i]
+            jobs.append(partial(run, *arguments, self.stale, expand, Record(*rows)))
             self.states[i].n_draws[0] = 0
         steps = getattr(move, "leapfrog_steps", 1) * self._plan.repeats
         try:

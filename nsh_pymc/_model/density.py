@@ -43,6 +43,9 @@ class Density:
     `rewrites=False` leaves the graph to PyTensor's own compiler.
     """
 
+    may_be_still = False
+    """Whether it is of use even if nothing moves."""
+
     def __init__(
         self, model: pm.Model, variables: Sequence[Any] | None = None, *, rewrites: bool = True
     ) -> None:
@@ -54,7 +57,7 @@ class Density:
         if discrete := [v.name for v in self.moving if v in model.discrete_value_vars]:
             raise ValueError(
                 f"These samplers move continuous variables only, and {', '.join(discrete)} is discrete. "
-                "Marginalise it, or call pm.sample with a step such as nsh.Langevin([...]) that lists the "
+                "Use nsh.sample, or call pm.sample with a step such as nsh.Langevin([...]) that lists the "
                 "continuous variables: PyMC gives the rest their own samplers."
             )
         self.variables = self.moving + [v for v in model.value_vars if v not in chosen]
@@ -65,7 +68,7 @@ class Density:
         self.shapes = {v.name: point[v.name].shape for v in self.variables}
         self._ends = np.cumsum([point[v.name].size for v in self.variables], dtype=int)
         self.size = sum(point[v.name].size for v in self.moving)
-        if not self.size:
+        if not (self.size or (self.may_be_still and self._ends[-1])):
             raise ValueError("The model has no free variables to sample, or only empty ones.")
         self.width = int(self._ends[-1])
         graphs = [*model.named_vars.values(), *model.rvs_to_values.values(), *model.dim_lengths.values()]
@@ -86,6 +89,10 @@ class Density:
             v.name: x[start:end].astype(v.dtype).reshape(self.shapes[v.name])
             for v, start, end in zip(variables, starts, self._ends, strict=False)
         }
+
+    def trial_points(self) -> np.ndarray:
+        """Two arbitrary points, on either side of 0, at which to read the model's structure."""
+        return np.outer([1, -1], np.random.default_rng(0).uniform(0.1, 0.5, self.width))
 
     def on_vector(self, outputs: list[Any]) -> tuple[Variable, list[Any]]:
         """A flat input, and `outputs` as functions of it."""

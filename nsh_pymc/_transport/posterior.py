@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsh_pymc._kernels.state import Chain, new_chain
+from nsh_pymc._kernels.state import Chain, Kernel, new_chain
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.jit import jit, kernel
 from nsh_pymc._native.linalg import copy, dot
@@ -98,6 +98,10 @@ class Posterior:
 
     def chain(self, z: np.ndarray, scratch_rows: int = 0) -> Chain:
         return new_chain(z, self.d, self.guard.halt, scratch_rows)
+
+    def kernel(self, move: Kernel, transport: Transport, held: list[Any]) -> Any:
+        """What one chain runs, to make that move. It is valid while `held` lives."""
+        return move
 
     def run(
         self, jobs: Sequence[Callable[[], Any]], counts: Sequence[np.ndarray], expected: float

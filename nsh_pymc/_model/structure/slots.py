@@ -15,8 +15,7 @@ class Reader:
 
     def __init__(self, density: Density) -> None:
         self.model, self.shapes = density.model, density.shapes
-        x = np.random.default_rng(0).uniform(0.1, 0.5, density.width)
-        points = (density.unflatten(sign * x, density.variables) for sign in (1, -1))
+        points = (density.unflatten(x, density.variables) for x in density.trial_points())
         self._points = [dict(zip(density.variables, point.values(), strict=True)) for point in points]
         self._free = set(self.model.free_RVs)
 

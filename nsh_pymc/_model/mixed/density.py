@@ -1,0 +1,121 @@
+"""The density of a model's continuous variables given its discrete ones, and the terms that those need."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from nsh_pymc._model.data import data_of, snapshot
+from nsh_pymc._model.density import Density
+from nsh_pymc._model.evaluate import without_c
+from nsh_pymc._model.mixed.blocks import Reading, factors, reading
+from nsh_pymc._model.mixed.dependence import Dependence
+from nsh_pymc._model.mixed.example import Example
+from nsh_pymc._model.mixed.lookups import Lookups, find_lookups, without_lookups
+from nsh_pymc._model.mixed.supports import read_supports
+from nsh_pymc._model.mixed.terms import split
+from nsh_pymc._model.native import Native
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._transport.mixed import Factors, Supports
+
+
+class _Terms(NamedTuple):
+    """The terms for data of some `shapes`, and what has been compiled of them."""
+
+    shapes: list[tuple[int, ...]]
+    graphs: list[Any]
+    natives: dict[Any, Native]
+
+
+class MixedDensity(Density):
+    """The continuous variables move, and there may be none. The discrete ones follow in the flat vector."""
+
+    may_be_still = True
+
+    def __init__(self, model: pm.Model, *, rewrites: bool = True) -> None:
+        continuous = [v for v in model.value_vars if v not in model.discrete_value_vars]
+        super().__init__(model, continuous, rewrites=rewrites)
+        self._rewritten: list[tuple[Variable, list[Any], Lookups]] = []
+        self._has_other_lookups = False
+        self._terms: _Terms | None = None
+        self._plan: list[tuple[Native, Factors]] | None = None
+        with without_c():
+            self._x, self._logps = super().on_vector(model.logp(sum=False))  # type: ignore[arg-type]
+        self._read_data()
+
+    def _read_data(self) -> None:
+        self._version, self._plan = self.data_version(), None
+        self._example = Example(self._x, self.flatten(self._starts.default()))
+        shapes = {v: self.shapes[v.name] for v in self.variables}
+        self.supports: Supports = read_supports(self.model, shapes, self._example, self._logps)
+
+    def is_outdated(self) -> bool:
+        """Or whether new data have changed the values that some label can pick from."""
+        if super().is_outdated():
+            return True
+        if self._version != self.data_version():
+            self._read_data()
+            self._has_other_lookups = any(self._lookups(x, g) != old for x, g, old in self._rewritten)
+        return self._has_other_lookups
+
+    def _lookups(self, x: Variable, graphs: list[Any]) -> Lookups:
+        example = self._example if x is self._x else Example(x, self._example.point)
+        return find_lookups(example, self.supports, graphs)
+
+    def _vectorisable(self, x: Variable, graphs: list[Any]) -> list[Any]:
+        if not (self.rewrites and (lookups := self._lookups(x, graphs))):
+            return graphs
+        self._rewritten.append((x, graphs, lookups))
+        return without_lookups(graphs, lookups)
+
+    def trial_points(self) -> np.ndarray:
+        """With indicators on, so that one that multiplies an effect is read as its scale."""
+        points, (low, high, _) = super().trial_points(), self.supports
+        points[:, self.size :] = np.where((low == 0) & (high == 1), 1, self._example.point)[self.size :]
+        return points
+
+    def on_vector(self, outputs: list[Any]) -> tuple[Variable, list[Any]]:
+        x, graphs = super().on_vector(outputs)
+        return x, self._vectorisable(x, graphs)
+
+    @cached_property
+    def _gradient(self) -> Variable | None:
+        return super()._gradient if self.moving else pt.zeros(0)
+
+    def _native(self, terms: _Terms, read: Reading) -> Native:
+        if read.terms not in terms.natives:
+            parts = [terms.graphs[i].sum() if is_summed else terms.graphs[i] for i, is_summed in read.terms]
+            vector = pt.concatenate([part.ravel() for part in parts])
+            with self.model:
+                [vector] = self._vectorisable(self._x, [vector])
+                terms.natives[read.terms] = Native(self._x, 0.0, vector, rewrites=self.rewrites)
+        return terms.natives[read.terms]
+
+    def _new_plan(self) -> list[tuple[Native, Factors]]:
+        shapes = [snapshot(v).shape for v in data_of(self._logps)]
+        if self._terms is None or self._terms.shapes != shapes:
+            self._terms = _Terms(shapes, split(self._example, self._logps, self.model.check_bounds), {})
+        dependence, plan = Dependence(self._example, self.size), []
+        for value, start, end in zip(self.variables, (0, *self._ends), self._ends, strict=False):
+            places = frozenset(range(start, end))
+            if value not in self.moving and places:
+                read = reading(self._example, dependence, self._terms.graphs, places)
+                name = self.model.values_to_rvs[value].name
+                if not read.terms:
+                    raise ValueError(f"The density does not depend on {name}: give it a proper prior.")
+                plan.append((self._native(self._terms, read), factors(name, read, places)))
+        return plan
+
+    def bind_factors(self, guard: Guard) -> list[Factors]:
+        """Each discrete variable's, on the data that `is_outdated` last saw. They last as long as `guard`."""
+        if self._plan is None:
+            self._plan = self._new_plan()
+        return [own._replace(function=native.bind(guard)) for native, own in self._plan]
+
+
+def density_of(model: pm.Model, rewrites: bool) -> Density:
+    """The density that the compiled path samples."""
+    return (MixedDensity if model.discrete_value_vars else Density)(model, rewrites=rewrites)

@@ -1,6 +1,6 @@
 """Checks of users' arguments."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -18,3 +18,11 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 def one_of(name: str, value: Any, options: Collection[Any]) -> None:
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, but is {value!r}.")
+
+
+def names(given: Any) -> tuple[str, ...] | None:
+    """Of one variable or of several, each given as itself or by its name."""
+    if given is None:
+        return None
+    several = isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "owner")
+    return tuple(dict.fromkeys(str(getattr(one, "name", one)) for one in (given if several else [given])))

@@ -1,5 +1,6 @@
 """What every stored result carries."""
 
+from enum import IntEnum
 from importlib.metadata import version
 
 FORMAT_VERSION = 1
@@ -7,3 +8,19 @@ FORMAT_VERSION = 1
 
 STAMP = {"nsh_format_version": FORMAT_VERSION, "nsh_pymc_version": version("nsh-pymc")}
 """Attributes for each result."""
+
+DECODERS = ("mean", "weighted", "gradient")
+"""The statistic `decoder` is the place of one of these."""
+
+DECODED = ("decoded_mean", "decoded_variance")
+"""The groups that the gradient decoder adds. A step method's statistics put the variable's name first."""
+
+
+class Fallback(IntEnum):
+    """The statistic `decoder_fallback`: why any element that the gradient decoder leaves out is left out."""
+
+    NO_HELP = 0
+    WALL = 1
+    UNADJUSTED = 2
+    NO_GRADIENT = 3
+    NEW_DATA = 4

@@ -32,12 +32,14 @@ def schedule(move: Kernel, components: int, repeats: int = 1) -> Schedule:
 class Record(NamedTuple):
     """Draws (draw, column) and their statistics (draw,). `distance` is the largest white coordinate.
 
-    `white` and `gradient` hold the draws in white coordinates, unless they have no columns.
+    `white` and `gradient` hold the draws in white coordinates, and `decoded` (draw, 2, column) what a decoder
+    makes of them. Any of these may have no columns.
     """
 
     values: np.ndarray
     white: np.ndarray
     gradient: np.ndarray
+    decoded: np.ndarray
     lp: np.ndarray
     energy: np.ndarray
     acceptance_rate: np.ndarray
@@ -46,8 +48,10 @@ class Record(NamedTuple):
     n_evals: np.ndarray
 
 
-def new_record(shape: tuple[int, ...], columns: int, width: int = 0, d: int = 0) -> Record:
-    vectors = (np.empty((*shape, size)) for size in (columns, width, d))
+def new_record(shape: tuple[int, ...], columns: int, gradients: int = 0, decoded: bool = False) -> Record:
+    vectors = (
+        np.empty(shape + own) for own in ((columns,), (gradients,), (gradients,), (2, columns * decoded))
+    )
     return Record(*vectors, *(np.empty(shape, kind) for kind in (float, float, float, float, bool, np.int64)))
 
 
@@ -75,7 +79,6 @@ def run(
     `expand` returns the transport's log-determinant, so that `lp` can be the model's own.
     """
     counted, point, log_determinant = chain.n_evals[0], chain.current, 0.0
-    chain.n_draws[0] = 0
     copy(point.z, chain.proposal.z)
     if stale and plan.evaluates:
         refresh(target, chain, plan.uses_gradient)
@@ -88,6 +91,8 @@ def run(
             record.energy[t] = outcome.energy
             if plan.components > 1:
                 moved |= jump(target, chain, plan.components, plan.uses_gradient, rng)
+        if moved and record.gradient.shape[1] and not plan.uses_gradient:
+            refresh(target, chain, np.bool_(True))
         if chain.halt[0]:
             break
         if not expand.code:
@@ -102,7 +107,7 @@ def run(
         record.acceptance_rate[t], record.diverging[t] = acceptance, diverging
         record.distance[t] = _largest(point.z[: chain.momentum.size])
         record.n_evals[t], counted = chain.n_evals[0] - counted, chain.n_evals[0]
-        chain.n_draws[0] = t + 1
+        chain.n_draws[0] += 1
 
 
 class StepAdaptation(NamedTuple):

@@ -6,12 +6,14 @@ import numpy as np
 
 from nsh_pymc._adaptation import fitting, walkers
 from nsh_pymc._adaptation.chains import Schedule, schedule
+from nsh_pymc._adaptation.decoding import Decoding, checked, fitted
 from nsh_pymc._adaptation.families import FAMILIES
 from nsh_pymc._adaptation.families.family import Choice, Family, fixed_length_limit, gaussian_core_limit
 from nsh_pymc._adaptation.forecast import Pilot
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._arguments import one_of
+from nsh_pymc._results import DECODERS
 from nsh_pymc._transport.posterior import Posterior
 from nsh_pymc._transport.transport import Transport
 
@@ -37,6 +39,8 @@ class Tuning(NamedTuple):
     evidence: Evidence = Evidence()
     repeats: int = 1
     cures: int = 0
+    decoder: str = "weighted"
+    decoding: Decoding | None = None
 
     @property
     def schedule(self) -> Schedule:
@@ -53,6 +57,10 @@ class Tuning(NamedTuple):
             "repeats": self.repeats,
             "components": self.schedule.components,
         }
+        if self.decoder != "weighted":
+            own["decoder"] = DECODERS.index(self.decoder)
+        if self.decoding:
+            own["decoder_fallback"] = int(self.decoding.fallback)
         return own | family.statistics(move) | forecasts | self.evidence._asdict()
 
 
@@ -83,7 +91,9 @@ def papers_chain(settings: Settings, n: int, has_gradient: bool) -> Tuning:
     """The chain of fixed settings in the model's own coordinates, with no forecast."""
     [family] = eligible(settings, has_gradient)
     assert family.papers_chain
-    return Tuning(family.name, Choice(family.papers_chain(settings), Transport()), n)
+    return Tuning(
+        family.name, Choice(family.papers_chain(settings), Transport()), n, decoder=settings.decoder
+    )
 
 
 def _transport(posterior: Posterior, warmup: Warmup, settings: Settings) -> Transport:
@@ -94,27 +104,32 @@ def _transport(posterior: Posterior, warmup: Warmup, settings: Settings) -> Tran
     return fitting.refit(posterior, warmup.pilot, warmup.transport, warmup.reach, settings.precondition)[0]
 
 
-@np.errstate(all="ignore")
-def choose(posterior: Posterior, warmup: Warmup, settings: Settings, n: int, safest: bool = False) -> Tuning:
-    """The safe family of least cost at equal work, or else the `safest`."""
-    pilot, d = Pilot(posterior, warmup, _transport(posterior, warmup, settings), settings.order), posterior.d
-    *cheap, robust = eligible(settings, posterior.has_gradient)
+def _best(pilot: Pilot, settings: Settings, n: int, safest: bool) -> tuple[Family, Choice]:
+    *cheap, robust = eligible(settings, pilot.posterior.has_gradient)
+    safe = (family for family in cheap if pilot.misfit <= family.safe_misfit(pilot.posterior.d))
     best: tuple[Family, Choice] | None = None
-    for family in *(f for f in cheap if not safest and pilot.misfit <= f.safe_misfit(d)), robust:
+    for family in *(() if safest else safe), robust:
         if best is None or best[1].at_equal_work > _NEAR * family.least_work:
             choice = family.tune(pilot, settings, n)
             if best is None or choice.at_equal_work < best[1].at_equal_work:
                 best = family, choice
     assert best
-    family, choice = best
+    return best
+
+
+@np.errstate(all="ignore")
+def choose(posterior: Posterior, warmup: Warmup, settings: Settings, n: int, safest: bool = False) -> Tuning:
+    """The safe family of least cost at equal work, or else the `safest`."""
+    transport, d, decoding = _transport(posterior, warmup, settings), posterior.d, None
+    family, choice = _best(Pilot(posterior, warmup, transport, settings), settings, n, safest)
+    if settings.decodes and (decoding := fitted(posterior, warmup, choice)).decoder:
+        pilot = Pilot(posterior, warmup, transport, settings, decoding.decoder)
+        own_family, own_choice = _best(pilot, settings, n, safest)
+        decoding, cost = checked(posterior, warmup, own_choice, decoding, n)
+        if decoding.decoder:
+            family, choice = own_family, own_choice._replace(cost=cost)
     limit = family.warned_misfit(d) if choice.move.exact else gaussian_core_limit(d)
-    if (
-        warmup.paired and choice.move.exact
-    ):  # A target that shifts with its context has misfit that does no harm.
+    if warmup.paired and choice.move.exact:  # A target that shifts with its context has a harmless misfit.
         limit = max(limit, fixed_length_limit(d))
-    return Tuning(
-        family.name,
-        choice,
-        n,
-        Evidence(warmup.misfit(), limit, warmup.modes, warmup.unvisited, warmup.runaway),
-    )
+    evidence = Evidence(warmup.misfit(), limit, warmup.modes, warmup.unvisited, warmup.runaway)
+    return Tuning(family.name, choice, n, evidence, decoder=settings.decoder, decoding=decoding)

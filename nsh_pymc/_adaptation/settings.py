@@ -5,6 +5,7 @@ from math import inf
 from numbers import Real
 
 from nsh_pymc._arguments import one_of, whole
+from nsh_pymc._results import DECODERS
 
 _HIGHEST_ORDER = 20  # The cost needs the moments of twice this order, which no run can measure.
 
@@ -25,12 +26,17 @@ class Settings:
     reparametrize: str | None = "auto"
     order: int = 2
     objective: str = "moments"
+    decoder: str = "weighted"
+    tune_for: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         one_of("exact", self.exact, (True, False))
         one_of("precondition", self.precondition, ("auto", "dense", "low_rank", "diagonal", None))
         one_of("reparametrize", self.reparametrize, ("auto", None))
         one_of("objective", self.objective, ("moments", "kl"))
+        one_of("decoder", self.decoder, DECODERS)
+        if self.tune_for == ():
+            raise ValueError("tune_for is empty: name some variables, or leave it out.")
         if whole("order", self.order) > _HIGHEST_ORDER:
             raise ValueError(
                 f"order must be at most {_HIGHEST_ORDER}, but is {self.order}. The default is 2."
@@ -51,6 +57,10 @@ class Settings:
 
     def given(self, name: str) -> bool:
         return bool(getattr(self, name) != getattr(Settings, name))
+
+    @property
+    def decodes(self) -> bool:
+        return self.decoder == "gradient"
 
     @property
     def is_raw(self) -> bool:

@@ -102,7 +102,7 @@ class Elements:
         return np.where(allowed <= 0, np.inf, least)
 
 
-def _known(name: str, variable: xr.DataArray, pair: Any, coords: Coords) -> np.ndarray:
+def known_moments(name: str, variable: xr.DataArray, pair: Any, coords: Coords) -> np.ndarray:
     """The user's mean and sd, which describe the whole `variable`, for the elements that `coords` selects."""
     like = real(variable.isel(chain=[0], draw=[0])).isel(chain=0, draw=0, drop=True)
     try:
@@ -141,7 +141,11 @@ def elements(
     moments, coords, everything = moments or {}, coords or {}, group(tree, "posterior")
     if unknown := set(moments) - set(everything):
         raise ValueError(f"moments names {sorted(unknown)}, but the posterior has {list(everything)}.")
-    given = {name: _known(name, everything[name], moments[name], coords) for name in moments if name in draws}
+    given = {
+        name: known_moments(name, everything[name], moments[name], coords)
+        for name in moments
+        if name in draws
+    }
     reference = group(tree, "reference_draws")
     within = {dim: labels for dim, labels in coords.items() if dim not in ("chain", "draw")}
     for name, bias in biases(statistics(tree), draws).items():

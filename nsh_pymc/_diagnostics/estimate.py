@@ -1,4 +1,4 @@
-"""Estimates from each window of n draws, with the thesis's decoding weights."""
+"""Estimates from each window of n draws, by the plain average, the thesis's weights or the gradient."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,20 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import toeplitz
 
+from nsh_pymc._arguments import one_of
 from nsh_pymc._diagnostics.correlation import autocovariance
+from nsh_pymc._diagnostics.decoded import decoded, fallback_note, recorded
 from nsh_pymc._diagnostics.draws import budget, posterior, series
-from nsh_pymc._results import STAMP
+from nsh_pymc._results import DECODERS, STAMP
 from nsh_pymc.theory import chain_weights, decoding_weights
+
+_OWN_SHARE = 0.5
+_PRIOR_WINDOWS = 4  # Draws count as independent until so many windows have shown otherwise.
+
+
+def _windows(x: np.ndarray, n: int) -> np.ndarray:
+    """(chain, window, n, element)."""
+    return x[:, : x.shape[1] // n * n].reshape(len(x), -1, n, x.shape[2])
 
 
 def _best_weights(x: np.ndarray, n: int) -> tuple[np.ndarray, float]:
@@ -42,26 +52,90 @@ def window_weights(x: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.nd
     return np.transpose(first), np.transpose(second), np.array(error)
 
 
-def estimate(
-    tree: xr.DataTree, *, n: int | None = None, var_names: Sequence[str] | None = None
-) -> xr.Dataset:
-    """The mean and sd of each whole window of `n` draws, under the weights of least variance.
+def _averages(x: np.ndarray, n: int, decoder: str) -> np.ndarray:
+    """The mean and the sd, (2, chain, window, element), from the draws alone."""
+    first, second, error = window_weights(x, n)
+    if decoder == "mean":
+        first = second = np.full_like(first, 1 / n)
+        covariance = autocovariance(np.moveaxis(x, 2, 0))[:, :n]
+        error = np.nan_to_num(covariance / covariance[:, :1]) @ (2 * np.arange(n, 0, -1) / n**2) - 1 / n
+    windows = _windows(x, n)
+    mean = (first * windows).sum(2)
+    spread = np.maximum((second * (windows - mean[:, :, None]) ** 2).sum(2), 0)
+    return np.array([mean, np.sqrt(spread / np.where(error < 1, 1 - error, np.nan))])
 
-    Returns ``<name>_mean`` and ``<name>_sd`` with dims (chain, window, ...). The variance is corrected for
-    the error of the window's own mean, so the sd is NaN at n = 1. `n` defaults as in `summary`.
+
+def _standard_error(x: np.ndarray, n: int) -> np.ndarray:
+    """Of each window's average of `x` (chain, draw, element).
+
+    What a decoder leaves has heavy tails, and a window's error is then large just when its own draws are
+    scattered. So the variance is partly the window's own, and partly that of all the draws.
     """
-    draws = posterior(tree, var_names)
-    n = budget(tree, n)
-    chains, count = draws.sizes["chain"], draws.sizes["draw"] // n
-    result = xr.Dataset(coords=draws.drop_dims("draw").coords, attrs=STAMP | {"n": n})
+    windows = _windows(x - x.mean((0, 1)), n)
+    count, pooled = windows.shape[0] * windows.shape[1], (windows**2).mean((0, 1, 2))
+    measured = n * (windows.mean(2) ** 2).sum((0, 1)) / pooled
+    inflation = (measured + _PRIOR_WINDOWS) / (count - 1 + _PRIOR_WINDOWS)
+    own = (windows**2).mean(2)
+    return np.sqrt(np.nan_to_num(inflation) * (_OWN_SHARE * own + (1 - _OWN_SHARE) * pooled) / n)
+
+
+def _corrected(x: np.ndarray, m: np.ndarray, v: np.ndarray, n: int) -> np.ndarray:
+    """The mean, the sd and their standard errors. Elements whose `m` is NaN get the thesis's weights."""
+    mean = _windows(m, n).mean(2)
+    sd = np.sqrt(np.maximum(_windows(m, n).var(2) + _windows(v, n).mean(2), 0))
+    if (left_out := np.isnan(m[0, 0])).any():
+        mean[..., left_out], sd[..., left_out] = _averages(x[..., left_out], n, "weighted")
+        m, v = np.where(left_out, x, m), np.where(left_out, 0, v)
+    squares = (m - m.mean((0, 1))) ** 2 + v
+    sd_error = _standard_error(squares, n) / (sd + np.sqrt(np.maximum(squares.mean((0, 1)), 0)))
+    return np.array([mean, sd, _standard_error(m, n), sd_error])
+
+
+def estimate(
+    tree: xr.DataTree,
+    *,
+    n: int | None = None,
+    var_names: Sequence[str] | None = None,
+    decoder: str | None = None,
+) -> xr.Dataset:
+    """The mean and sd of each whole window of `n` draws.
+
+    Parameters
+    ----------
+    n, var_names
+        As in `summary`.
+    decoder
+        "mean" is the plain average, and "weighted" takes the thesis's weights of least variance. Both correct
+        the variance for the error of the window's own mean, so the sd is NaN at n = 1. "gradient" subtracts
+        the control variates that the sampler recorded. Default: the one that the sampler was tuned for, or
+        else "weighted".
+
+    Returns
+    -------
+    xarray.Dataset
+        ``<name>_mean`` and ``<name>_sd``, with dims (chain, window, ...). The gradient decoder adds their
+        standard errors, ``<name>_mean_se`` and ``<name>_sd_se``, and the attribute `decoder_note` names any
+        variable for which it gave way to the weights.
+    """
+    draws, n, (own, fallback) = posterior(tree, var_names), budget(tree, n), recorded(tree)
+    one_of("decoder", decoder := decoder or own, DECODERS)
+    if decoder == "gradient" != own:
+        raise ValueError("This result holds no control variates: sample with decoder='gradient'.")
+    if n > (length := draws.sizes["draw"]):
+        raise ValueError(f"n is {n}, but a chain has only {length} draws: pass a smaller n, or draw more.")
+    result, left_out = xr.Dataset(coords=draws.drop_dims("draw").coords, attrs=STAMP | {"n": n}), []
     for name, variable in draws.items():
-        x = series(variable)
-        first, second, error = window_weights(x, n)
-        windows = x[:, : count * n].reshape(chains, count, n, -1)
-        mean = (first * windows).sum(2)
-        spread = np.maximum((second * (windows - mean[:, :, None]) ** 2).sum(2), 0)
-        sd = np.sqrt(spread / np.where(error < 1, 1 - error, np.nan))
-        for suffix, values in ("mean", mean), ("sd", sd):
-            shaped = values.reshape(chains, count, *variable.shape[2:])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            if decoder == "gradient":
+                m, v = decoded(tree, name)
+                parts = _corrected(series(variable), m, v, n)
+                left_out += [name] if np.isnan(m[0, 0]).any() else []
+            else:
+                parts = _averages(series(variable), n, decoder)
+        for suffix, values in zip(("mean", "sd", "mean_se", "sd_se"), parts, strict=False):
+            shaped = values.reshape(*values.shape[:2], *variable.shape[2:])
             result[f"{name}_{suffix}"] = ("chain", "window", *variable.dims[2:]), shaped
-    return result.assign_coords(window=np.arange(count))
+    result.attrs["decoder"] = decoder
+    if decoder == "gradient":
+        result.attrs["decoder_note"] = fallback_note(fallback, left_out)
+    return result.assign_coords(window=np.arange(length // n))

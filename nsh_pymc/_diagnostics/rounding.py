@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from arviz_base import rcParams
 
-_IN_UNITS = re.compile(r"mean|sd|median|mad|(eti|hdi)\d+_[lu]b")  # Columns in the variable's own units.
+_IN_UNITS = re.compile(
+    r"(corrected_)?mean|sd|median|mad|(eti|hdi)\d+_[lu]b"
+)  # Columns in the variable's own units.
 _COUNTS = re.compile(r"ess_\w+|draws_\d+|min_ss")
 _DIGITS = 3  # Of the spread, and of the cost: finer than most runs' Monte Carlo error.
 _DIGITS_WITHOUT_SPREAD = 6  # Enough for a narrow posterior far from zero.
@@ -57,7 +59,7 @@ def _automatic(name: str, value: float, spread: float) -> str:
         return _to_scale(value, max(value, 1), 1)
     if name in ("r_hat", "lag1"):
         return _to_scale(value, max(value, 1), _DIGITS)
-    return _to_scale(value, value, _DIGITS - name.startswith("mcse"))
+    return _to_scale(value, value, _DIGITS - ("mcse" in name))
 
 
 def as_text(frame: pd.DataFrame, automatic: bool) -> pd.DataFrame:

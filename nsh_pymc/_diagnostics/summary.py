@@ -16,6 +16,8 @@ from nsh_pymc._arguments import one_of
 from nsh_pymc._diagnostics.bias import biases
 from nsh_pymc._diagnostics.checks import problems, warn
 from nsh_pymc._diagnostics.cost import Elements, Moments, check_order, elements
+from nsh_pymc._diagnostics.decoded import fallback_note, recorded
+from nsh_pymc._diagnostics.decoded_cost import decoder_columns
 from nsh_pymc._diagnostics.draws import (
     SAMPLE_DIMS,
     Coords,
@@ -131,7 +133,8 @@ def summary(
     ArviZ's columns; `lag1` and `autocorr_time`; the `cost` at n, as `cost_bias` plus `cost_variance`; its
     ratio to that of independent draws, `relative_cost`; the draws that bring the mean's squared error down to
     25%, 10% and 5% of the target's variance; and `notes`. Whatever the draws cannot measure is NaN, and the
-    row's notes say why.
+    row's notes say why. A run with the gradient decoder adds the whole run's `corrected_mean` and
+    `corrected_mcse`, and the `decoder_cost` of the first two moments with its `decoder_relative_cost`.
 
     Warns
     -----
@@ -156,6 +159,12 @@ def summary(
         sees_bias = costs.pop("sees_bias").to_numpy()
         table = _arviz_columns(values, kind=kind, ci_prob=ci_prob, ci_kind=ci_kind).join(costs)
         notes = explain(table, values, n, sees_bias)
+        decoder, fallback = recorded(tree)
+        if decoder == "gradient" and kind in _WITH_COST:
+            added = pd.concat(decoder_columns(tree, draws, n, moments or {}, coords or {}), ignore_index=True)
+            for row in np.flatnonzero(~added.pop("is_decoded")):
+                notes[row].append(fallback_note(fallback))
+            table = table.join(added)
 
     bias_notes = [bias.note for name, bias in biases(stats, draws).items() for _ in range(width(draws[name]))]
     for own, note in zip(notes, bias_notes, strict=True):

@@ -17,6 +17,7 @@ _NAMED_ROWS = 3  # A note names this many of the rows that it concerns, if they 
 
 # Columns that are printed only while there is room, from the first to be given it to the last.
 _OPTIONAL = (
+    "decoder_relative_cost",
     *("relative_cost", "ess_tail", "mcse_mean", "mcse_median", "autocorr_time", "mcse_sd", "lag1"),
     *("cost_bias", "cost_variance", "draws_25", "draws_10", "draws_5"),
 )
@@ -102,7 +103,7 @@ class Summary(pd.DataFrame):
 
         hidden = self._without_room(cells, width)
         cells = cells.drop(columns=hidden)
-        if "n" in self.attrs and {"cost", "relative_cost"} & set(cells):
+        if "n" in self.attrs and any(name.endswith("cost") for name in cells):
             footer.append(f"The cost is that of n = {self.attrs['n']} draws.")
         if len(shown) < len(frame):
             half = len(shown) // 2
@@ -126,6 +127,10 @@ class Summary(pd.DataFrame):
         if not set(self._original_columns) <= set(self) or pd.get_option("display.max_columns") is None:
             return []
         optional = [name for name in _OPTIONAL if name in cells]
+        if (
+            "corrected_mean" in cells
+        ):  # The decoder's columns come before the plain ones that they improve on.
+            optional[1:1] = [*cells.filter(regex=r"^(eti|hdi)\d+_[lu]b$"), *cells.filter(["cost", "mean"])]
         if {"ess_bulk", "autocorr_time"} <= set(self) and (
             self["ess_bulk"].isna() & self["autocorr_time"].notna()
         ).any():  # It stands in for a withheld ESS.

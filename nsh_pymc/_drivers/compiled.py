@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import inf
 from numbers import Real
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -17,43 +17,31 @@ import xarray as xr
 from nsh_pymc._adaptation import recentre
 from nsh_pymc._adaptation.choose import Tuning, eligible, papers_chain
 from nsh_pymc._adaptation.cure import Failure, tune_until_sound
-from nsh_pymc._adaptation.families.family import GAUSSIAN
+from nsh_pymc._adaptation.forecast import GAUSSIAN
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.starts import jittered
 from nsh_pymc._adaptation.warmup import Warmup, warm_up
-from nsh_pymc._arguments import whole
-from nsh_pymc._diagnostics.checks import Problem, bias_note, warn
+from nsh_pymc._arguments import names, whole
+from nsh_pymc._diagnostics.checks import Problem, warn
 from nsh_pymc._drivers import mixed
 from nsh_pymc._drivers.compiled_run import Run, check_memory
 from nsh_pymc._drivers.idata import Additions
+from nsh_pymc._drivers.kept import Kept
 from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
 from nsh_pymc._drivers.runs import Chains, failure, posterior_of, settled
 from nsh_pymc._model.mixed.density import density_of
 from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function
 from nsh_pymc._native.threads import workers
-from nsh_pymc._results import STAMP
+from nsh_pymc._results import DECODED, STAMP
 from nsh_pymc._transport.mixed import MixedPosterior
-from nsh_pymc._transport.posterior import WALKERS, Posterior
+from nsh_pymc._transport.posterior import WALKERS, Posterior, Report
 from nsh_pymc._transport.transport import apply
 
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
 _CHAINS, _TUNE = 4, 1000
-
-
-class _Kept(NamedTuple):
-    """What `reuse_tuning` goes on from. A biased chain is judged against the exact draws in `reference`."""
-
-    settings: Settings
-    tuning: Tuning
-    positions: np.ndarray
-    reference: np.ndarray | None
-    anchor: recentre.Anchor
-    tuned_version: int
-    centred_version: int
-    seconds_per_evaluation: float = inf
-    proposals: Any = None
 
 
 class Sampler:
@@ -79,7 +67,9 @@ class Sampler:
         self._density = density_of(model, rewrites)
         self._hierarchy = Hierarchy(self._density)
         self._outputs: dict[Any, tuple[Outputs, int]] = {}
-        self._last: _Kept | None = None
+        self._last: Kept | None = None
+        self._live: dict[tuple[Outputs, int], Chains] = {}
+        """The last call's chains, ready to go on with the same outputs and the same version of the data."""
 
     @property
     def model(self) -> pm.Model:
@@ -121,6 +111,8 @@ class Sampler:
         reparametrize: str | None = "auto",
         order: int = 2,
         objective: str = "moments",
+        decoder: str = "weighted",
+        tune_for: Sequence[str] | None = None,
         tune: int | None = None,
         chains: int | None = None,
         cores: int | None = None,
@@ -154,6 +146,8 @@ class Sampler:
             reparametrize=reparametrize,
             order=order,
             objective=objective,
+            decoder=decoder,
+            tune_for=names(tune_for),
         )
         draws, tune = whole("draws", draws), _TUNE if tune is None else whole("tune", tune, 0)
         chains = whole("chains", chains) if chains is not None else None
@@ -167,116 +161,120 @@ class Sampler:
             self._density,
             self._current_outputs(additions.var_names if additions else var_names),
         )
-        kept = self._reusable(settings, chains) if reuse_tuning else None
-        settings = kept.settings if kept else replace(settings, n=n or draws)
-        families = eligible(settings, density.has_gradient)
-        chains = len(kept.positions) if kept else chains or _CHAINS
-        check_memory(chains, draws, outputs.width)
+        version, kept = self._version, self._last if reuse_tuning else None
+        if reuse_tuning and not kept:
+            raise ValueError(
+                "There is no tuning to reuse for this model as it now is: sample once without reuse_tuning."
+            )
+        if kept:
+            kept.check(settings, chains, version)
+            settings, chains = kept.settings, len(kept.positions)
+        else:
+            settings, chains = replace(settings, n=n or draws), chains or _CHAINS
+            outputs.columns(settings.tune_for)
+        check_memory(chains, draws, outputs.width * (1 + len(DECODED) * settings.decodes))
 
         rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
-        heavy = chains * draws * density.work > _WORTH_COMPILING and not families[0].needs_gradient
-        hierarchy = self._hierarchy if settings.reparametrizes else None
-        with Guard() as guard, workers(cores, progressbar and not quiet, guard) as pool:
-            posterior = posterior_of(density, hierarchy, self._for_reuse or heavy, guard, rng, pool.run)
-            expand, began = outputs.native.bind(guard), perf_counter()
+        live = self._live.pop((outputs, version), None) if kept else None
+        self._live.clear()
+        guard = live.posterior.guard if live else Guard()
+        with guard, workers(cores, progressbar and not quiet, guard) as pool:
+            if live:
+                posterior, expand = live.posterior, live.outputs
+                posterior.n_evals, live.stale = 0, True
+            else:
+                posterior, expand = self._bind(settings, outputs, chains * draws, tune, guard, rng)
+            posterior.runner, began = pool.run, perf_counter()
 
             def draw(ready: Chains) -> tuple[Run, list[Problem]]:
                 run = Run(ready, draws, outputs, pool)
                 return run, run.problems()
 
             if kept:
-                kept = self._resume(posterior, kept)
-                run, found = draw(Chains(posterior, kept.tuning, kept.positions, expand))
+                if not live:
+                    kept = kept.recentred(posterior, version, density.explain)
+                    live = Chains(
+                        posterior, kept.tuning_for(posterior, outputs.layout), kept.positions, expand
+                    )
+                live.reseed(rng)
+                run, found = draw(live)
             else:
                 pool.track("Warming up")
                 centres = mixed.starting_points(posterior, *density.starts(initvals, chains, rng))
                 starts = jittered(posterior, *centres, density.explain)
-                kept, run, found = self._tune_and_draw(posterior, settings, starts, tune, expand, draw)
+                kept, run, found = self._tune_and_draw(posterior, settings, starts, tune, outputs, expand, draw)
             if target_ess:
-                run.extend(target_ess, np.arange(outputs.width))
+                scored = [name for name in settings.tune_for or () if name in outputs.layout]
+                run.extend(target_ess, outputs.columns(scored))
                 found = run.problems()
-            reference = None if kept.reference is None else apply(expand, kept.reference, outputs.width)[0]
+            others = run.decoded()
+            if kept.reference is not None:
+                others["reference_draws"] = apply(expand, kept.reference, outputs.width)[0][None]
         self._last = kept._replace(
             positions=run.chains.positions, seconds_per_evaluation=posterior.seconds_per_evaluation
         )
+        if not run.interrupted:
+            self._live[outputs, version] = run.chains
 
         if isinstance(posterior, MixedPosterior):
-            self._last, found = (
-                self._last._replace(proposals=posterior.proposals),
-                found + mixed.frozen(posterior),
-            )
+            self._last = self._last._replace(proposals=posterior.proposals)
+            found += mixed.frozen(posterior)
         if found and kept.tuned_version != kept.centred_version:
             found.append(Problem("The tuning was made for other data: sample without reuse_tuning first."))
-        stats, transport = run.chains.statistics(run.record), kept.tuning.choice.transport
-        attrs = {
+        attrs = run.attributes() | {
             "sampling_time": perf_counter() - began,
             "tuning_steps": 0 if reuse_tuning else tune,
-            "warmup_evals": posterior.n_evals - int(run.record.n_evals.sum()),
-            "method": kept.tuning.method,
-            "transport": transport.describe(posterior.name),
-            "preconditioner_rank": transport[-1].stretch.shape[-1] if transport else 0,  # type: ignore[attr-defined]
-            "cures": kept.tuning.cures,
-            "bias": bias_note(stats) or "none",
             "warnings": "\n".join(found),
         }
         if compute_convergence_checks and not quiet:
             warn(found)
-        tree = outputs.tree(run.record.values, stats, attrs, reference)
+        tree = outputs.tree(run.record.values, run.chains.statistics(run.record), attrs, others)
         return additions.add_to(tree) if additions else tree
+
+    def _bind(
+        self,
+        settings: Settings,
+        outputs: Outputs,
+        draws: int,
+        tune: int,
+        guard: Guard,
+        rng: np.random.Generator,
+    ) -> tuple[Posterior, Function]:
+        """The posterior and the outputs' function, on the data as they are now."""
+        density, hierarchy = self._density, self._hierarchy if settings.reparametrizes else None
+        needs_gradient = eligible(settings, density.has_gradient)[0].needs_gradient
+        value_only = self._for_reuse or (draws * density.work > _WORTH_COMPILING and not needs_gradient)
+        posterior, expand = (
+            posterior_of(density, hierarchy, value_only, guard, rng),
+            outputs.native.bind(guard),
+        )
+        if settings.decodes or settings.tune_for:
+            scored = [name for name in settings.tune_for or () if name in outputs.layout]
+            posterior.report = Report(expand, outputs.width, outputs.columns(scored), tune)
+        return posterior, expand
 
     def _current_outputs(self, var_names: Sequence[str] | None) -> Outputs:
         key = (var_names,) if isinstance(var_names, str) else None if var_names is None else tuple(var_names)
         outputs, seen = self._outputs.get(key) or (Outputs(self._density, key), -1)
-        version = self._density.data_version()
+        version = self._version = self._density.data_version()
         if seen != version:
             outputs.read_data(self._density.starts(None, 1, np.random.default_rng(0))[0][0])
         self._outputs[key] = outputs, version
         return outputs
 
-    def _reusable(self, settings: Settings, chains: int | None) -> _Kept:
-        last = self._last
-        if last is None:
-            raise ValueError(
-                "There is no tuning to reuse for this model as it now is: sample once without reuse_tuning."
-            )
-        changed = (v != getattr(last.settings, k) for k, v in vars(settings).items() if settings.given(k))
-        if any(changed) or chains not in (None, len(last.positions)):
-            raise ValueError(
-                "reuse_tuning continues the last call's chains: leave out chains and the settings."
-            )
-        if last.centred_version != self._density.data_version() and not last.tuning.schedule.evaluates:
-            raise ValueError(
-                "The data have changed, and the unadjusted linear-Gaussian chain sees them only in warm-up: "
-                "sample without reuse_tuning."
-            )
-        return last
-
-    def _resume(self, posterior: Posterior, kept: _Kept) -> _Kept:
-        """The last call's chains, on the data as they are now. Each keeps its white coordinates."""
-        posterior.seconds_per_evaluation = kept.seconds_per_evaluation
-        transport = recentre.rebound(posterior, kept.tuning.choice.transport)
-        if isinstance(posterior, MixedPosterior):
-            posterior.adopt(kept.proposals)
-            if (version := self._density.data_version()) != kept.centred_version:
-                tuning = kept.tuning._replace(choice=kept.tuning.choice._replace(transport=transport))
-                positions = mixed.resettled(posterior, tuning, kept.positions, self._density.explain)
-                kept = kept._replace(positions=positions, centred_version=version)
-        if (version := self._density.data_version()) != kept.centred_version:
-            if not (moved := recentre.recentred(posterior, transport, kept.anchor)):
-                is_valid = np.isfinite(posterior.evaluate(transport, kept.positions, False).logp)
-                if not is_valid.all():
-                    raise ValueError(self._density.explain(transport.forward(kept.positions[~is_valid])[0]))
-            transport, kept = moved or transport, kept._replace(reference=None, centred_version=version)
-        return kept._replace(
-            tuning=kept.tuning._replace(choice=kept.tuning.choice._replace(transport=transport))
-        )
-
     def _tune_and_draw(
-        self, posterior: Posterior, settings: Settings, starts: np.ndarray, tune: int, expand: Any, draw: Any
-    ) -> tuple[_Kept, Run, list[Problem]]:
+        self,
+        posterior: Posterior,
+        settings: Settings,
+        starts: np.ndarray,
+        tune: int,
+        outputs: Outputs,
+        expand: Function,
+        draw: Any,
+    ) -> tuple[Kept, Run, list[Problem]]:
         """Only the last attempt's draws are kept."""
         last: Any = None
-        version, n = self._density.data_version(), int(settings.n or 1)
+        version, n = self._version, int(settings.n or 1)
 
         def attempt(warmup: Warmup | None, tuning: Tuning) -> Failure | None:
             nonlocal last
@@ -290,12 +288,16 @@ class Sampler:
             has_mode = self._for_reuse and not isinstance(posterior, MixedPosterior)
             anchor = recentre.anchor(posterior, transport) if has_mode else recentre.Anchor(None)
             run, found = draw(ready)
-            last = _Kept(settings, tuning, starts, reference, anchor, version, version), run, found
+            last = (
+                Kept(settings, tuning, starts, reference, anchor, outputs.layout, version, version),
+                run,
+                found,
+            )
             return None if run.interrupted else failure(found)
 
         if isinstance(posterior, MixedPosterior):
             mixed.tune_mixed(posterior, starts, settings, tune, attempt)
-        elif tune or not settings.is_papers_chain:
+        elif tune or settings.decodes or not settings.is_papers_chain:
             warmup = warm_up(posterior, starts, tune, settings.reparametrizes, settings.may_jump)
             tune_until_sound(posterior, warmup, settings, n, tune, attempt)
         else:

@@ -1,25 +1,30 @@
 """One call of `Sampler.sample`: its chains, their draws, and the checks of them."""
 
+from typing import Any
+
 import numpy as np
 import psutil
 from arviz_stats.base import array_stats
 
 from nsh_pymc._adaptation.chains import Record, new_record
-from nsh_pymc._diagnostics.checks import Problem, problems
+from nsh_pymc._diagnostics.checks import Problem, bias_note, problems
+from nsh_pymc._diagnostics.decoded import fallback_note
 from nsh_pymc._drivers.runs import Chains
 from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._native.threads import Workers
+from nsh_pymc._results import DECODED
 
 _MOST_GROWTH = 100  # `target_ess` lengthens a run at most this many times,
 _LEAST_EXTENSION, _MOST_EXTENSION = 0.1, 9.0  # by these shares at a time, as an early ESS is rough.
 _OVERSHOOT = 1.1  # So that one extension usually suffices.
 _LEAST_FOR_ESS = 10  # Draws a chain. With fewer, ArviZ's ESS ignores the data.
 _TAIL_PROBABILITIES = (0.05, 0.95)
+_STATISTICS = sum(array.nbytes for array in new_record((1,), 0))  # Bytes a draw.
 _SMALL = 2**26  # Bytes that are not worth asking the system about.
 
 
 def _bytes(chains: int, draws: int, width: int) -> int:
-    return chains * draws * sum(array.nbytes for array in new_record((1,), width))
+    return chains * draws * (width * np.dtype(float).itemsize + _STATISTICS)
 
 
 def check_memory(chains: int, draws: int, width: int) -> None:
@@ -62,7 +67,7 @@ class Run:
 
     def _draw(self, draws: int, must_draw: bool = False) -> Record:
         chains = self.chains
-        record = new_record((len(chains.states), draws), self._outputs.width)
+        record = new_record((len(chains.states), draws), self._outputs.width, decoded=bool(chains.decoder))
         self._pool.track("Sampling", record.lp.size, lambda: int(chains.done.sum()))
         try:
             chains.advance(record)
@@ -78,7 +83,9 @@ class Run:
     def extend(self, target_ess: float, scored: np.ndarray) -> None:
         """Go on until the `scored` columns all have this ESS, or until a cap."""
         count, length = self.record.lp.shape
-        fitting = psutil.virtual_memory().available // (2 * _bytes(count, 1, self._outputs.width))
+        fitting = psutil.virtual_memory().available // (
+            2 * count * sum(array[0, 0].nbytes for array in self.record)
+        )
         cap = min(_MOST_GROWTH * length, fitting)
         while not self.interrupted:
             (ess, worst), length = _least_ess(self.record.values[..., scored]), self.record.lp.shape[1]
@@ -99,3 +106,31 @@ class Run:
     def problems(self) -> list[Problem]:
         stats = self.chains.statistics(self.record)
         return problems(self.record.values, stats, self._outputs.name_of) + self._unmet
+
+    def decoded(self) -> dict[str, np.ndarray]:
+        """The groups that a decoder adds to the result."""
+        return (
+            dict(zip(DECODED, np.moveaxis(self.record.decoded, 2, 0), strict=True))
+            if self.chains.decoder
+            else {}
+        )
+
+    def attributes(self) -> dict[str, Any]:
+        """How the draws were made, in words and figures."""
+        posterior, tuning = self.chains.posterior, self.chains.tuning
+        transport: Any = tuning.choice.transport
+        attrs = {
+            "warmup_evals": posterior.n_evals - int(self.record.n_evals.sum()),
+            "method": tuning.method,
+            "transport": self.chains.description,
+            "preconditioner_rank": transport[-1].stretch.shape[-1] if transport else 0,
+            "cures": tuning.cures,
+            "bias": bias_note(self.chains.constants) or "none",
+        }
+        if tuning.decoding:
+            centres = (
+                self.chains.decoder.centre if self.chains.decoder else np.full(self._outputs.width, np.nan)
+            )
+            left_out = [name for name, own in self._outputs.layout.items() if np.isnan(centres[own]).any()]
+            attrs["decoder_note"] = fallback_note(tuning.decoding.fallback, left_out)
+        return attrs

@@ -9,9 +9,10 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_datas
 
 from nsh_pymc._arguments import Unserved
 from nsh_pymc._diagnostics.draws import SAMPLE_DIMS
+from nsh_pymc._results import DECODED
 
 _KEYS = ("log_likelihood", "log_prior", "include_transformed", "coords", "dims")
-_LABELLED = ("posterior", "reference_draws", "observed_data", "constant_data")
+_LABELLED = ("posterior", "reference_draws", *DECODED, "observed_data", "constant_data")
 
 
 class Additions:

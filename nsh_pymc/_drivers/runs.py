@@ -1,7 +1,7 @@
 """What the compiled path and the step methods share: a model's posterior, and frozen chains on it."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -11,8 +11,10 @@ from nsh_pymc._adaptation.chains import Record, new_record, run
 from nsh_pymc._adaptation.choose import Tuning
 from nsh_pymc._adaptation.cure import Failure
 from nsh_pymc._adaptation.warmup import Warmup
+from nsh_pymc._decoding.decoder import Sample
 from nsh_pymc._diagnostics.checks import Problem
 from nsh_pymc._kernels.linear_gaussian import LinearGaussian
+from nsh_pymc._kernels.state import Chain
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.mixed.density import MixedDensity
 from nsh_pymc._model.structure.levels import Hierarchy
@@ -22,10 +24,9 @@ from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.mixed import MixedPosterior
 from nsh_pymc._transport.posterior import Posterior, Runner
 
-_SETTLING, _BIASED_SETTLING = (
-    0.02,
-    0.2,
-)  # Shares of `tune`: to part chains that start close, or to reach a new law.
+# Shares of `tune`: to part chains that start close, or to reach a new law.
+_SETTLING, _BIASED_SETTLING = 0.02, 0.2
+_STRETCH = 256  # Draws that are decoded at once: enough to repay the calls from Python.
 
 
 def posterior_of(
@@ -49,7 +50,8 @@ class Chains:
     """Chains of a frozen sampler, from white points `z`."""
 
     def __init__(self, posterior: Posterior, tuning: Tuning, z: np.ndarray, outputs: Function) -> None:
-        self.tuning, self._posterior, self._held = tuning, posterior, list[Any]()
+        self.tuning, self.posterior, self.outputs, self._held = tuning, posterior, outputs, list[Any]()
+        self.decoder = tuning.decoding.decoder if tuning.decoding else None
         move, transport = tuning.choice[:2]
         self.states = [posterior.chain(row, move.scratch_rows) for row in z]
         self._rngs = posterior.rng.spawn(len(z))
@@ -62,6 +64,20 @@ class Chains:
         self._log_volume = transport[-1].log_volume if has_volume else 0.0  # type: ignore[attr-defined]
         self.stale = True
         """Whether the target or a position has changed since the last transition."""
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        """Give the chains new streams. Setting a state is far quicker than making a generator."""
+        for own in self._rngs:
+            state, increment = int.from_bytes(rng.bytes(16)), int.from_bytes(rng.bytes(16)) | 1
+            own.bit_generator.state = own.bit_generator.state | {"state": {"state": state, "inc": increment}}
+
+    @cached_property
+    def constants(self) -> dict[str, Any]:
+        return self.tuning.stats()
+
+    @cached_property
+    def description(self) -> str:
+        return self.tuning.choice.transport.describe(self.posterior.name)
 
     @property
     def positions(self) -> np.ndarray:
@@ -78,18 +94,35 @@ class Chains:
         for i, rows in enumerate(zip(*record, strict=True)):
             expand = self._expansions[i] if record.values.shape[2] else Function()
             arguments = self._targets[i], self._moves[i], self._plan, self.states[i], self._rngs[i]
-            jobs.append(partial(run, *arguments, self.stale, expand, Record(*rows)))
+            fill = partial(run, *arguments, self.stale, expand)
+            job = partial(self._decoding, self.states[i], fill) if record.decoded.size else fill
+            jobs.append(partial(job, Record(*rows)))
             self.states[i].n_draws[0] = 0
         steps = getattr(move, "leapfrog_steps", 1) * self._plan.repeats
         try:
-            self._posterior.run(jobs, [state.n_evals for state in self.states], steps * record.lp.size)
+            self.posterior.run(jobs, [state.n_evals for state in self.states], steps * record.lp.size)
         finally:
             record.energy[...] += self._log_volume
         self.stale = False
 
+    def _decoding(self, state: Chain, fill: Callable[[Record], None], record: Record) -> None:
+        """Run a stretch at a time, so that few gradients are ever held."""
+        assert self.decoder
+        white, gradient = np.empty((2, min(_STRETCH, len(record.lp)), self.posterior.d))
+        for start in range(0, len(record.lp), _STRETCH):
+            part = Record(*(array[start : start + _STRETCH] for array in record))
+            fill(part._replace(white=white, gradient=gradient))
+            made = state.n_draws[0] - start
+            with np.errstate(all="ignore"):
+                part.decoded[:made] = self.decoder.decode(
+                    Sample(white, gradient, part.values).rows(slice(made))
+                )
+            if made < len(part.lp):
+                break
+
     def statistics(self, record: Record) -> dict[str, Any]:
         """The entries of `sample_stats`."""
-        stats = {k: v for k, v in record._asdict().items() if v.ndim == 2} | self.tuning.stats()
+        stats = {k: v for k, v in record._asdict().items() if v.ndim == 2} | self.constants
         if "step_size" in stats:
             stats.setdefault("leapfrog_steps", record.n_evals.copy())
         return stats

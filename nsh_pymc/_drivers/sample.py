@@ -61,6 +61,8 @@ def sample(
     reparametrize: str | None = "auto",
     order: int = 2,
     objective: str = "moments",
+    decoder: str = "weighted",
+    tune_for: Sequence[str] | None = None,
     tune: int | None = None,
     chains: int | None = None,
     cores: int | None = None,
@@ -95,7 +97,7 @@ def sample(
         Take the robust kernel, with this goal for its acceptance statistic. Higher is more cautious.
         ``nuts={"target_accept": ...}`` means the same.
     target_ess
-        Go on past `draws` until every element has this bulk and tail ESS, for at most 100 times as long.
+        Go on past `draws` until each scored element has this bulk and tail ESS, at most 100 times as long.
     precondition
         "auto", "dense", "low_rank", "diagonal", or None for raw coordinates.
     reparametrize
@@ -104,6 +106,11 @@ def sample(
     order, objective
         The cost counts moments up to `order`. "kl" tunes the unadjusted linear-Gaussian chain on the
         joint KL divergence instead.
+    decoder
+        What `nsh.estimate` will use. "gradient" fits control variates in warm-up, tunes for them, and records
+        them. "weighted" and "mean" need nothing but the draws.
+    tune_for
+        Take the cost, and `target_ess`, over these variables or deterministics alone.
     tune
         The most warm-up draws per walker; 1000 by default. With 0, chains begin at their starts, and
         whatever is left to be tuned gets a minimal warm-up on the side.

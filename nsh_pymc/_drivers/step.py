@@ -1,7 +1,9 @@
 """The samplers as PyMC step methods."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,18 +12,21 @@ from pymc.stats.convergence import SamplerWarning
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
-from pymc.util import get_random_generator
+from pymc.util import get_default_varnames, get_random_generator
 from pymc.vartypes import continuous_types
 from rich.progress import TextColumn
 from rich.table import Column
 
 from nsh_pymc._adaptation.choose import eligible
 from nsh_pymc._adaptation.settings import Settings
+from nsh_pymc._arguments import names
 from nsh_pymc._drivers.step_chain import ChainState, StepChain
 from nsh_pymc._model.density import Density, Point
 from nsh_pymc._model.moved import moved_by
+from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
+from nsh_pymc._results import DECODED
 
 # PyMC renames model_logp to lp, and mean_tree_accept to acceptance_rate. Under any other name the acceptance
 # rate would be lost beside NUTS.
@@ -99,10 +104,35 @@ class _Step(BlockedStep):
             # The summary must know whose statistics describe each variable. ZarrTrace stores no objects.
             self._moved = moved_by(self._density.model, self.vars)
             self.stats_dtypes[0]["moved"], self.stats_dtypes_shapes["moved"] = _TEXT, (_TEXT, [])
+        self._outputs = self._reported() if settings.decodes or settings.tune_for else None
+        self._declare_decoder()
         self._density.bind(Guard(), self._value_only)  # Compile here, so that forked workers inherit it.
         if self._hierarchy:
             self._hierarchy.bind(Guard())
         self.setup_chain(get_random_generator(rng), _LENGTH, _LENGTH)
+
+    def _reported(self) -> Outputs:
+        """The variables and deterministics that this step moves."""
+        shares = json.loads(moved_by(self._density.model, self.vars))
+        outputs = Outputs(self._density, get_default_varnames(shares["wholly"] + shares["partly"], False))
+        outputs.read_data(self._density.starts(None, 1, np.random.default_rng(0))[0][0])
+        outputs.columns(self._settings.tune_for)
+        outputs.native.bind(Guard())
+        return outputs
+
+    def _declare_decoder(self) -> None:
+        """PyMC's traces take an array as a statistic only in its dtype, and Zarr only in its shape."""
+        shapes: dict[str, tuple[Any, list[int]]] = {}
+        if self._settings.decoder != "weighted":
+            shapes["decoder"] = np.int64, []
+        if self._outputs and self._settings.decodes:
+            shapes["decoder_fallback"] = np.int64, []
+            for (name, columns), kind in product(self._outputs.layout.items(), DECODED):
+                shapes[f"{name}_{kind}"] = np.float64, [len(columns)]
+        self.stats_dtypes_shapes = self.stats_dtypes_shapes | shapes
+        self.stats_dtypes = [
+            self.stats_dtypes[0] | {k: np.dtype((t, tuple(s))) for k, (t, s) in shapes.items()}
+        ]
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
@@ -110,6 +140,11 @@ class _Step(BlockedStep):
             raise ValueError(
                 "The model, or the shape of a free variable, has changed: make a new step method."
             )
+        if self._outputs:
+            layout = self._outputs.layout
+            self._outputs.read_data(self._density.starts(None, 1, np.random.default_rng(0))[0][0])
+            if layout != self._outputs.layout:
+                raise ValueError("The shape of a deterministic has changed: make a new step method.")
         self.tune, self._tune, self._n = tune > 0, tune, self._settings.n or max(draws, 1)
         self._divergences = 0
         self._chain: StepChain | ChainState | None = None
@@ -143,7 +178,9 @@ class _Step(BlockedStep):
         if isinstance(self._chain, StepChain):
             return self._chain
         settings = replace(self._settings, n=self._n)
-        chain = StepChain(self._density, self._hierarchy, self._value_only, settings, self.rng)
+        chain = StepChain(
+            self._density, self._hierarchy, self._value_only, settings, self.rng, self._outputs, self._tune
+        )
         if self._chain is None:
             chain.begin(x, self._tune)
         else:
@@ -154,7 +191,12 @@ class _Step(BlockedStep):
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """One transition from `point`: the next point, and its statistics."""
         density, x = self._density, self._density.flatten(point)
-        x, stats = self._running(x).advance(x, self.tune)
+        x, stats = (chain := self._running(x)).advance(x, self.tune)
+        if self._outputs and self._settings.decodes:
+            for kind, row in zip(DECODED, chain.decoded(), strict=True):
+                stats |= {
+                    f"{name}_{kind}": row[own.start : own.stop] for name, own in self._outputs.layout.items()
+                }
         self._divergences += bool(stats["diverging"]) and not self.tune
         stats["divergences"] = self._divergences
         if "moved" in self.stats_dtypes_shapes:
@@ -186,6 +228,8 @@ class LinearGaussian(_Step):
         reparametrize: str | None = "auto",
         order: int = 2,
         objective: str = "moments",
+        decoder: str = "weighted",
+        tune_for: Sequence[str] | None = None,
         model: pm.Model | None = None,
         rewrites: bool = True,
         rng: Any = None,
@@ -203,6 +247,8 @@ class LinearGaussian(_Step):
             reparametrize=reparametrize,
             order=order,
             objective=objective,
+            decoder=decoder,
+            tune_for=names(tune_for),
         )
         super().__init__(vars, settings, model, rewrites, rng, initial_point)
 
@@ -240,6 +286,8 @@ class Langevin(_Step):
         precondition: str | None = "auto",
         reparametrize: str | None = "auto",
         order: int = 2,
+        decoder: str = "weighted",
+        tune_for: Sequence[str] | None = None,
         model: pm.Model | None = None,
         rewrites: bool = True,
         rng: Any = None,
@@ -257,6 +305,8 @@ class Langevin(_Step):
             precondition=precondition,
             reparametrize=reparametrize,
             order=order,
+            decoder=decoder,
+            tune_for=names(tune_for),
         )
         super().__init__(vars, settings, model, rewrites, rng, initial_point)
 

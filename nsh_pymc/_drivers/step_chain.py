@@ -16,14 +16,17 @@ from nsh_pymc._adaptation.recentre import rebound
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.starts import jittered
 from nsh_pymc._adaptation.warmup import Warmup, warm_up
+from nsh_pymc._decoding.decoder import Sample
 from nsh_pymc._diagnostics.checks import problems, tuning_problems
 from nsh_pymc._drivers.runs import Chains, failure, posterior_of, settled
 from nsh_pymc._model.density import Density
+from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 from nsh_pymc._native.threads import workers
-from nsh_pymc._transport.posterior import WALKERS, Posterior
+from nsh_pymc._transport.posterior import WALKERS, Posterior, Report
+from nsh_pymc._transport.transport import apply
 
 _TRIAL = 0.5  # Draws of each walker, as a share of `tune`. Compiled, they cost less than a few of PyMC's.
 
@@ -77,12 +80,18 @@ class StepChain:
         value_only: bool,
         settings: Settings,
         rng: np.random.Generator,
+        outputs: Outputs | None,
+        tune: int,
     ) -> None:
         self._density, self._settings, self._n, self._guard = density, settings, int(settings.n or 1), Guard()
-        self._record, self._counted = new_record((1, 1), density.width + 1), 0
+        gradients = density.size * (settings.decodes and settings.exact and density.has_gradient)
+        self._record, self._counted = new_record((1, 1), density.width + 1, gradients), 0
         self._interleaved: Interleaved | None = None
         self._posterior = posterior_of(density, hierarchy, value_only, self._guard, rng)
         self._posterior.walker_rngs = [rng] * WALKERS  # They take turns, so one generator serves them all.
+        if outputs:
+            columns = outputs.columns(settings.tune_for)
+            self._posterior.report = Report(outputs.native.bind(self._guard), outputs.width, columns, tune)
 
     @property
     def state(self) -> ChainState:
@@ -112,7 +121,7 @@ class StepChain:
             # PyMC neither checks nor jitters the start when it is given a step.
             movable = np.outer(np.arange(WALKERS) > 0, np.arange(density.width) < density.size)
             starts = jittered(posterior, np.tile(x, (WALKERS, 1)), movable, density.explain)
-            if settings.is_papers_chain and not (tune and is_alone):
+            if settings.is_papers_chain and not (settings.decodes or (tune and is_alone)):
                 self._freeze(papers_chain(settings, self._n, posterior.has_gradient))
             elif tune and is_alone:
                 warmup = warm_up(posterior, starts, tune, settings.reparametrizes, settings.may_jump)
@@ -139,6 +148,16 @@ class StepChain:
         self._constants = tuning.stats()
         found = [] if self._interleaved else tuning_problems(self._constants)
         self._warning = SamplerWarning(WarningType.BAD_PARAMS, " ".join(found), "warn") if found else None
+
+    def decoded(self) -> np.ndarray:
+        """What the decoder makes of the last draw, (2, output)."""
+        record, decoder, report = self._record, self._chains.decoder, self._posterior.report
+        assert report
+        if decoder is None or self._interleaved or np.isnan(record.lp[0, 0]):
+            return np.full((2, report.width), np.nan)
+        with self._guard, np.errstate(all="ignore"):
+            values = apply(report.function, record.values[0], report.width)[0]
+            return decoder.decode(Sample(record.white[0], record.gradient[0], values))[0]
 
     def advance(self, x: np.ndarray, tuning: bool) -> tuple[np.ndarray, dict[str, Any]]:
         """The next point from `x`, and its statistics. A draw made while adapting has few."""

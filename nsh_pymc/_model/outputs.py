@@ -23,7 +23,7 @@ from nsh_pymc._model.density import Density
 from nsh_pymc._model.evaluate import Program, shapes_of
 from nsh_pymc._model.native import Native
 from nsh_pymc._model.trees import UNLABELLED, Labels, assemble
-from nsh_pymc._results import STAMP
+from nsh_pymc._results import DECODED, STAMP
 
 _NOTE = (
     "This arose in computing the deterministics of a draw. Mend the one at fault, or omit it from var_names."
@@ -91,6 +91,8 @@ class Outputs:
         sizes = [prod(shape) * (1 + (self._dtypes[k].kind == "c")) for k, shape in self._shapes.items()]
         self._ends = list(accumulate(sizes))
         self.width = self._ends[-1]
+        self.layout = dict(zip(self._shapes, map(range, [0, *self._ends], self._ends), strict=True))
+        """The columns of each variable."""
         self._data = {"observed_data": find_observations(model)}
         if constants := find_constants(model):
             self._data["constant_data"] = constants
@@ -129,7 +131,16 @@ class Outputs:
             self._labels[group] = key, Labels(dataset.copy())  # Or PyMC has padded or filled in some array.
         return dataset
 
-    def split(self, values: np.ndarray) -> dict[str, np.ndarray]:
+    def columns(self, tune_for: Sequence[str] | None) -> np.ndarray:
+        """Those of the variables that are tuned for; by default, all."""
+        if unknown := [name for name in tune_for or () if name not in self.layout]:
+            raise ValueError(
+                f"tune_for names {unknown}, but must name some of the variables that are kept, "
+                f"{list(self.layout)}. Wrap an expression in pm.Deterministic, and list it in any var_names."
+            )
+        return np.concatenate([self.layout[name] for name in tune_for or self.layout]).astype(int)
+
+    def split(self, values: np.ndarray, as_floats: bool = False) -> dict[str, np.ndarray]:
         """Views by name of `values` (..., width)."""
         parts = {}
         for (name, shape), start, end in zip(
@@ -138,16 +149,17 @@ class Outputs:
             part, dtype = values[..., start:end], self._dtypes[name]
             if dtype.kind == "c":
                 part = np.ascontiguousarray(part).view(complex)
-            parts[name] = part.reshape(values.shape[:-1] + shape).astype(dtype, copy=False)
+            part = part.reshape(values.shape[:-1] + shape)
+            parts[name] = part if as_floats else part.astype(dtype, copy=False)
         return parts
 
     def name_of(self, column: int) -> str:
         return list(self._shapes)[np.searchsorted(self._ends, column, side="right")]
 
     def tree(
-        self, values: np.ndarray, stats: dict[str, Any], attrs: dict[str, Any], reference: np.ndarray | None
+        self, values: np.ndarray, stats: dict[str, Any], attrs: dict[str, Any], others: dict[str, np.ndarray]
     ) -> xr.DataTree:
-        """What `pm.sample` would return. Constant `stats` are repeated; `reference` holds exact draws."""
+        """What `pm.sample` would return. Constant `stats` are repeated; `others` are more groups."""
         shape, origin, labels = values.shape[:2], rcParams["data.index_origin"], self._posterior_labels()
         attrs = labels.attrs | make_attrs(attrs) | STAMP
         stats = {k: v if getattr(v, "shape", ()) == shape else np.full(shape, v) for k, v in stats.items()}
@@ -155,6 +167,6 @@ class Outputs:
             "posterior": labels.fill_draws(self.split(values), attrs, origin),
             "sample_stats": UNLABELLED.fill_draws(stats, attrs, origin),
         }
-        if reference is not None:
-            groups["reference_draws"] = labels.fill_draws(self.split(reference[None]), STAMP, origin)
+        for group, draws in others.items():
+            groups[group] = labels.fill_draws(self.split(draws, as_floats=group in DECODED), STAMP, origin)
         return assemble(STAMP, groups | {group: self._data_group(group) for group in self._data})

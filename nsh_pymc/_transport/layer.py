@@ -1,7 +1,11 @@
 """What a layer is, and how it wraps a compiled function to make another of the same signature."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol, cast
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from math import prod
+from typing import Any, NamedTuple, Protocol
 
 import numba
 import numpy as np
@@ -11,6 +15,9 @@ from nsh_pymc._native.linalg import copy
 from nsh_pymc._native.target import SIGNATURE, Function, call
 
 PULL_BACK, PUSH, INVERT = range(3)
+
+_RECENT_LAYERS = 10  # Whose layout is remembered: a transport, and the candidates for one more layer.
+_CACHE_LINE = 64  # Bytes around what a thread writes, so that it does not stall the others.
 
 
 @interface
@@ -41,14 +48,14 @@ class Layer(Protocol):
 
 
 class _Stage(NamedTuple):
-    layer: Layer
     mode: int
     inner: Function
     x: np.ndarray
+    layer: Layer
 
 
 def _run_stage(vector: Any, out: Any, size: int, table: Any) -> float:
-    layer, mode, inner, x = table[0]
+    mode, inner, x, layer = table[0]
     z, result = numba.carray(vector, (x.size,)), numba.carray(out, (size,))
     gradient = result
     if mode == INVERT:
@@ -66,19 +73,55 @@ def _run_stage(vector: Any, out: Any, size: int, table: Any) -> float:
     return value
 
 
-def _words(value: Any) -> Iterator[int]:
-    """A value as Numba lays it out in memory. An array is given no owner, so it has no reference count."""
+def _words(value: Any, words: list[int]) -> list[int]:
+    """Append a value as Numba lays it out in memory. An array has no owner, and so no reference count."""
     if isinstance(value, tuple):
         for field in value:
-            yield from _words(field)
+            _words(field, words)
     elif isinstance(value, np.ndarray):
         assert value.flags.c_contiguous and value.itemsize == 8
-        yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
+        words += 0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides
     else:
-        yield np.float64(value).view(np.int64).item() if isinstance(value, float) else value
+        words.append(np.float64(value).view(np.int64).item() if isinstance(value, float) else value)
+    return words
+
+
+@dataclass(eq=False)
+class _Same:
+    """A layer, as a key that only the very same one matches."""
+
+    layer: Any
+
+    def __hash__(self) -> int:
+        return id(self.layer)
+
+    def __eq__(self, other: Any) -> bool:
+        return self.layer is other.layer
 
 
 _CODE: dict[type, int] = {}
+
+
+@lru_cache(maxsize=_RECENT_LAYERS)
+def _template(key: _Same, width: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """A stage's words, with offsets in place of the addresses of its own arrays; their places; its size."""
+    layer, shared = key.layer, key.layer.scratch
+    is_single = isinstance(shared, np.ndarray)
+    shapes = [(width,), *(array.shape for array in ([shared] if is_single else shared))]
+    ends = list(accumulate(map(prod, shapes)))
+    memory = np.empty(ends[-1] + 1)
+    x, *own = (
+        memory[end - prod(shape) :][: prod(shape)].reshape(shape)
+        for shape, end in zip(shapes, ends, strict=True)
+    )
+    stage = _Stage(0, Function(), x, layer._replace(scratch=own[0] if is_single else shared._make(own)))
+    if type(layer) not in _CODE:
+        signature = SIGNATURE.return_type(*SIGNATURE.args[:-1], numba.types.CPointer(numba.typeof(stage)))
+        _CODE[type(layer)] = callback(_run_stage, signature).address
+    words, base = np.array(_words(stage, [])), memory.ctypes.data
+    places = np.flatnonzero((base <= words) & (words < base + memory.nbytes))
+    words[places] += words.nbytes + _CACHE_LINE - base
+    return words, places, words.size + memory.size + 2 * _CACHE_LINE // words.itemsize
 
 
 def wrap(layer: Layer, mode: int, inner: Function, width: int, held: list[Any]) -> Function:
@@ -88,17 +131,13 @@ def wrap(layer: Layer, mode: int, inner: Function, width: int, held: list[Any]) 
     writes at x, or x itself if there is no `inner`. With INVERT, it reads x and then the gradient there, and
     writes the same in white coordinates. Each adds the log-determinant to the value that it returns.
     """
-    shared = layer.scratch
-    own = (
-        np.empty_like(shared) if isinstance(shared, np.ndarray) else shared._make(map(np.empty_like, shared))
-    )
-    stage = _Stage(cast(Any, layer)._replace(scratch=own), mode, inner, np.empty(width))
-    if type(layer) not in _CODE:
-        signature = SIGNATURE.return_type(*SIGNATURE.args[:-1], numba.types.CPointer(numba.typeof(stage)))
-        _CODE[type(layer)] = callback(_run_stage, signature).address
-    table = np.fromiter(_words(stage), np.int64)
-    held += stage, table
-    return Function(_CODE[type(layer)], table.ctypes.data)
+    words, places, size = _template(_Same(layer), width)
+    table = np.empty(size, np.int64)
+    table[: words.size], address = words, table.ctypes.data
+    table[0], table[1], table[2] = mode, *inner
+    table[places] += address
+    held += layer, table
+    return Function(_CODE[type(layer)], address)
 
 
 @jit

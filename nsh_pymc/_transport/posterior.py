@@ -11,7 +11,7 @@ from nsh_pymc._kernels.state import Chain, Kernel, new_chain
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.jit import jit, kernel
 from nsh_pymc._native.linalg import copy, dot
-from nsh_pymc._native.target import Target, log_density
+from nsh_pymc._native.target import Function, Target, log_density
 from nsh_pymc._transport.effects import Level
 from nsh_pymc._transport.layer import Layer
 from nsh_pymc._transport.transport import Draws, Transport
@@ -54,6 +54,18 @@ def _survey(target: Target, draws: Draws, z: np.ndarray, n_evals: np.ndarray, ha
             draws.logp[row] = evaluate(target, z, draws.gradient[row], n_evals)
 
 
+class Report(NamedTuple):
+    """The `function` that gives a point's `width` outputs, and the `columns` of those whose cost counts.
+
+    `tune` bounds the draws of each walker in a run that fits a decoder.
+    """
+
+    function: Function
+    width: int
+    columns: np.ndarray
+    tune: int
+
+
 class Posterior:
     """A target with what is known of it, and the means to evaluate it and to count the evaluations.
 
@@ -84,17 +96,19 @@ class Posterior:
         self.guard, self.rng, self.runner = guard, rng, runner
         sizes = list(variables.values())
         self.d, self.has_gradient, self.n_evals = sum(sizes), bool(target.with_gradient.code), 0
-        self._names, self._owners = list(variables), np.repeat(np.arange(len(sizes)), sizes)
+        self._names, self.owners = list(variables), np.repeat(np.arange(len(sizes)), sizes)
         self.smallest_first = np.argsort(np.repeat(sizes, sizes), kind="stable")
         """The coordinates, by the size of their variables, since hyperparameters are few."""
         self.seconds_per_evaluation = np.inf
+        self.report: Report | None = None
+        """What a tuner needs, if the cost is not that of the plain average of the coordinates."""
 
     @cached_property
     def walker_rngs(self) -> list[np.random.Generator]:
         return self.rng.spawn(WALKERS)
 
     def name(self, coordinates: np.ndarray) -> str:
-        return ", ".join(self._names[k] for k in np.unique(self._owners[coordinates]))
+        return ", ".join(self._names[k] for k in np.unique(self.owners[coordinates]))
 
     def chain(self, z: np.ndarray, scratch_rows: int = 0) -> Chain:
         return new_chain(z, self.d, self.guard.halt, scratch_rows)

@@ -102,7 +102,7 @@ def test_density_and_outputs_survive_pickling(call):
     assert density.data_version() == version and not density.is_outdated()
     found = call(density.bind(guard, False).with_gradient, x, 3), call(outputs.native.bind(guard), x, 4)
     np.testing.assert_equal(found, expected)
-    assert outputs.tree(found[1][1][None, None], {"n": 1}, {}, None)["posterior"]["sd"] == np.exp(0.5)
+    assert outputs.tree(found[1][1][None, None], {"n": 1}, {}, {})["posterior"]["sd"] == np.exp(0.5)
 
 
 def test_initvals_in_every_form():

@@ -10,9 +10,6 @@ from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._kernels.state import Kernel
 from nsh_pymc._transport.transport import Transport
 
-GAUSSIAN = 0.15
-"""The misfit below which closed forms are taken without a search."""
-
 _MOST_SHIFTS = 24  # Enough to cross the whole range of any parameter.
 
 
@@ -31,9 +28,8 @@ class Choice(NamedTuple):
 
 
 def from_forecast(move: Kernel, pilot: Pilot, forecast: Forecast, n: int) -> Choice:
-    ratio = 1.0 if move.exact else float(forecast.variance[0].mean())
     cost, bias = float(forecast.cost(n).mean()), float(forecast.squared_bias.sum(0).mean())
-    return Choice(move, pilot.transport, cost, bias, ratio, forecast.at_equal_work())
+    return Choice(move, pilot.transport, cost, bias, forecast.variance_ratio, forecast.at_equal_work())
 
 
 class Family(NamedTuple):

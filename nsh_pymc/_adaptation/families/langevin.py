@@ -9,14 +9,13 @@ import numpy as np
 
 from nsh_pymc._adaptation import closed_form, walkers
 from nsh_pymc._adaptation.families.family import (
-    GAUSSIAN,
     Choice,
     Family,
     descend,
     fixed_length_limit,
     from_forecast,
 )
-from nsh_pymc._adaptation.forecast import Forecast, Pilot, work
+from nsh_pymc._adaptation.forecast import GAUSSIAN, Forecast, Pilot, work
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._kernels.hamiltonian import Hamiltonian
 from nsh_pymc._kernels.langevin import Langevin
@@ -84,7 +83,7 @@ def _stable_step(pilot: Pilot, raw: bool) -> float:
 
 def _first_guess(pilot: Pilot, settings: Settings, n: int) -> Move:
     """The trajectory that is best on a Gaussian, in as many stable steps as that takes."""
-    angle = float(np.arccos(closed_form.exact_coupling(n, settings.order)))
+    angle = float(np.arccos(pilot.coupling(n)))
     plain = settings.is_raw or settings.step_size is not None
     duration = angle * (float((pilot.sd / pilot.fit.marginal_sd()).max()) if plain else 1.0)
     step = float(settings.step_size or _stable_step(pilot, settings.is_raw))
@@ -102,7 +101,7 @@ def _first_guess(pilot: Pilot, settings: Settings, n: int) -> Move:
 
 def _exact(pilot: Pilot, settings: Settings, n: int) -> Move:
     move = _first_guess(pilot, settings, n)
-    if _compensation(move) and pilot.misfit < GAUSSIAN:
+    if _compensation(move) and pilot.has_closed_form:
         return move
     if settings.leapfrog_steps is None:
         for keep_duration in (True, False) if settings.step_size is None else (False,):
@@ -122,7 +121,7 @@ def _unadjusted(pilot: Pilot, settings: Settings, n: int) -> Choice:
         turn = min(np.arccos(coupling) / move.leapfrog_steps, _LARGEST_UNADJUSTED_TURN)
         step, variance = float(2 * np.sin(turn / 2)), max(noise**2 / (1 - coupling**2), _LEAST_VARIANCE)
         move = Langevin(step, move.leapfrog_steps, variance + (1 - variance) * 4 / step**2, exact=False)
-        if pilot.misfit < GAUSSIAN:
+        if pilot.has_closed_form:
             bias, spread = closed_form.cost_terms(
                 np.cos(move.leapfrog_steps * turn), 0, variance, n, settings.order
             )

@@ -6,7 +6,6 @@ import numpy as np
 
 from nsh_pymc._adaptation import closed_form, walkers
 from nsh_pymc._adaptation.families.family import (
-    GAUSSIAN,
     Choice,
     Family,
     descend,
@@ -51,20 +50,18 @@ def _exact(pilot: Pilot, settings: Settings, n: int) -> LinearGaussian:
     def score(move: LinearGaussian) -> float:
         return _forecast(pilot, move).at_budget(n)
 
-    d, width, coupling = pilot.posterior.d, 1.0, closed_form.exact_coupling(n, settings.order)
+    d, width, coupling = pilot.posterior.d, 1.0, pilot.coupling(n)
     if pilot.misfit > _LOCAL_MISFIT:
         width = float(np.sqrt(np.median((pilot.white.moving**2).mean(1))))
         scaled = pilot
         if settings.is_raw:
-            scaled = Pilot(
-                pilot.posterior, pilot.warmup, Transport([pilot.fit.rescaled(width)]), settings.order
-            )
+            scaled = Pilot(pilot.posterior, pilot.warmup, Transport([pilot.fit.rescaled(width)]), settings)
         coupling = min(float(np.cos(scaled.adapt(walkers.without_gradient(1.0, d)))), _MOST_COUPLING)
     coupling = coupling if settings.coupling is None else float(settings.coupling)
     dof = _LEAST_DOF + _DOF_MISFIT * d / max(pilot.misfit, _LEAST_MISFIT)
     move = LinearGaussian(coupling, float(settings.noise or width * np.sqrt(1 - coupling**2)), dof)
 
-    if settings.noise is None and pilot.misfit < GAUSSIAN:
+    if settings.noise is None and pilot.has_closed_form:
         return move
     if settings.coupling is None and settings.noise is None:
         move = move._replace(jitter=float(np.clip(pilot.misfit - _SAFE_MISFIT, 0, _MOST_JITTER)))

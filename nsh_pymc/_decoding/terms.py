@@ -1,0 +1,100 @@
+"""The functions of a draw and its gradient whose mean is zero.
+
+By Stein's (1972) identity, ``h (a·g) + a·∇h`` has mean zero for any direction a and any smooth h, where g is
+the gradient of the log density. These are the zero-variance control variates of Mira, Solgi and Imparato
+(2013). All their polynomials would be too many, so each output gets those in a few coordinates: its own, u,
+with the score s along it; some `partners`, v, with scores t; and the radius.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsh_pymc._native.jit import jit, kernel
+
+GAUSSIAN_TERMS, OWN_TERMS, PARTNER_TERMS = 2, 8, 9
+"""The first two are all that a linear output of a Gaussian needs."""
+
+_KNEE = 6.0  # In sds. Powers level off here, so that no term has a heavier tail than its score.
+
+
+class Shared(NamedTuple):
+    """What every output uses, with the draws last.
+
+    `radial` is the term for the field z, and `radius` is |z|², less its mean and over its sd, `spread`.
+    `lengths` holds the squared length of each partner's direction.
+    """
+
+    v: np.ndarray
+    t: np.ndarray
+    lengths: np.ndarray
+    radial: np.ndarray
+    radius: np.ndarray
+    spread: float
+
+
+@kernel
+def _softened(x: float) -> tuple[float, float]:
+    """Nearly x within the knee, and bounded beyond it; and the slope."""
+    square = (x / _KNEE) * (x / _KNEE)
+    inverse = 1 / (1 + square * square)
+    factor = np.sqrt(np.sqrt(inverse))
+    return x * factor, factor * inverse
+
+
+@kernel
+def _fill(u: np.ndarray, s: np.ndarray, overlaps: np.ndarray, shared: Shared, out: np.ndarray) -> None:
+    """`overlaps` holds the product of the output's direction with each partner's, and last with itself."""
+    length = overlaps[-1]
+    for i in range(u.size):
+        w, dw = _softened(u[i])
+        r, dr = _softened(shared.radius[i])
+        dr *= 2 * u[i] / shared.spread
+        out[0, i] = s[i]
+        out[1, i] = u[i] * s[i] + length
+        out[2, i] = w * (w * s[i] + 2 * dw * length)
+        out[3, i] = w * w * (w * s[i] + 3 * dw * length)
+        out[4, i] = shared.radial[i]
+        out[5, i] = w * shared.radial[i] + dw * u[i]
+        out[6, i] = r * s[i] + dr
+        out[7, i] = w * out[6, i] + r * dw * length
+    for k in range(len(shared.v)):
+        first, overlap, own = OWN_TERMS + PARTNER_TERMS * k, overlaps[k], shared.lengths[k]
+        for i in range(u.size):
+            v, t = shared.v[k, i], shared.t[k, i]
+            w, dw = _softened(u[i])
+            y, dy = _softened(v)
+            out[first, i] = t
+            out[first + 1, i] = v * t + own
+            out[first + 2, i] = u[i] * t + overlap
+            out[first + 3, i] = v * s[i] + overlap
+            out[first + 4, i] = w * (w * t + 2 * dw * overlap)
+            out[first + 5, i] = y * (y * t + 2 * dy * own)
+            out[first + 6, i] = y * (y * s[i] + 2 * dy * overlap)
+            out[first + 7, i] = y * (w * s[i] + dw * length) + w * dy * overlap
+            out[first + 8, i] = w * (y * t + dy * own) + y * dw * overlap
+
+
+@jit
+def fill(u: np.ndarray, s: np.ndarray, overlaps: np.ndarray, shared: Shared, out: np.ndarray) -> None:
+    """One output's terms, as `out` (term, draw)."""
+    _fill(u, s, overlaps, shared, out)
+
+
+@jit
+def combine(
+    u: np.ndarray,
+    s: np.ndarray,
+    overlaps: np.ndarray,
+    shared: Shared,
+    coefficients: np.ndarray,
+    terms: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add to `out` (moment, output, draw) the terms times `coefficients` (moment, output, term)."""
+    for j in range(len(u)):
+        _fill(u[j], s[j], overlaps[j], shared, terms)
+        for moment in range(len(out)):
+            for term in range(len(terms)):
+                for i in range(terms.shape[1]):
+                    out[moment, j, i] += coefficients[moment, j, term] * terms[term, i]

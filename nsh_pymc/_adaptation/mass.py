@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._adaptation import modes, walkers
-from nsh_pymc._adaptation.fitting import UNMIXED_REACH, fit_affine, misfit
+from nsh_pymc._adaptation.fitting import UNMIXED_REACH, misfit, refit
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.posterior import WALKERS, Posterior
@@ -28,36 +28,41 @@ class Start(NamedTuple):
     modes: int
 
 
-def _contest(posterior: Posterior, layers: Transport, origins: np.ndarray, length: int, count: int) -> Start:
-    """Let each walker adapt alone, and move those that hold negligible mass to the leader.
+def _entrant(posterior: Posterior, layers: Transport, z: np.ndarray) -> tuple[Transport, np.ndarray]:
+    """A transport from the curvature at a point in the layers' coordinates, and that point of the model."""
+    fit = modes.laplace(posterior, layers, z, identity(posterior.d), "diagonal")
+    return layers.then(fit), layers.forward(z[None])
 
-    Mass is judged by the mean log density plus the fit's log volume, so the neck of a funnel cannot win.
+
+def _contest(
+    posterior: Posterior, entrants: list[tuple[Transport, np.ndarray]], length: int, count: int
+) -> Start:
+    """Let each walker adapt a transport of its own, and move those that hold negligible mass to the leader.
+
+    Mass is judged by the mean log density in white coordinates, which counts volume, so the neck of a funnel
+    cannot win. Walkers share no layer, since one fitted in a bad place would draw them all there.
     """
     d, steps = posterior.d, np.ones(WALKERS)
-    fits = [modes.laplace(posterior, layers, z, identity(d), "diagonal") for z in origins]
+    transports, points = map(list, zip(*entrants, strict=True))
+    kind = "auto" if 2 * d <= _BURN_IN * length else "diagonal"
     for round_ in range(_ROUNDS):
-        transports = [layers.then(fit) for fit in fits]
-        starts = np.vstack([Transport([fit]).inverse(z[None]) for fit, z in zip(fits, origins, strict=True)])
+        starts = np.vstack([transport.inverse(x) for transport, x in zip(transports, points, strict=True)])
         explorers = [walkers.cautious(posterior, step, _DEPTH) for step in steps]
-        walks = walkers.walk(posterior, transports, explorers, starts, length)
-        steps = np.array([walk.adaptation.step for walk in walks])
-        late = [
-            layers.whiten(walkers.in_model(posterior, transport, walk.z[int(_BURN_IN * len(walk.z)) :]))
-            for transport, walk in zip(transports, walks, strict=True)
-        ]
-        kind = "auto" if 2 * d <= _BURN_IN * length else "diagonal"
-        fits = [
-            fit_affine(posterior, own, fit, kind, UNMIXED_REACH) for own, fit in zip(late, fits, strict=True)
-        ]
-        mass = np.array([own.logp.mean() + fit.log_volume for own, fit in zip(late, fits, strict=True)])
-        mass[np.isnan(mass)] = -np.inf
+        late, mass = [], np.empty(WALKERS)
+        for i, walk in enumerate(walkers.walk(posterior, transports, explorers, starts, length)):
+            late.append(walkers.in_model(posterior, transports[i], walk.z[int(_BURN_IN * len(walk.z)) :]))
+            refitted, white = refit(posterior, late[i], transports[i], UNMIXED_REACH, kind, "structural")
+            steps[i], mass[i] = walk.adaptation.step, white.logp.mean()
+            if np.isfinite(mass[i] + white.x.sum()):
+                transports[i] = refitted
+        mass[~np.isfinite(mass)] = -np.inf
         leader = int(np.argmax(mass))
         if round_ >= _ROUNDS // 2:
             for i in np.flatnonzero(mass < mass[leader] - _OUTCLASSED - 2 * np.sqrt(d)).tolist():
-                fits[i], late[i], steps[i] = fits[leader], late[leader], steps[leader]
-        origins = np.array([own.x[-1] for own in late])
-    fit = fit_affine(posterior, join(late), fits[leader], "auto", UNMIXED_REACH)
-    return Start(layers.then(fit), Transport([fit]).inverse(origins), float(np.median(steps)), count)
+                transports[i], late[i], steps[i] = transports[leader], late[leader], steps[leader]
+        points = [own.x[-1:] for own in late]
+    transport = refit(posterior, join(late), transports[leader], UNMIXED_REACH)[0]
+    return Start(transport, transport.inverse(np.vstack(points)), float(np.median(steps)), count)
 
 
 def find_mass(posterior: Posterior, starts: np.ndarray, length: int, may_jump: bool) -> Start:
@@ -77,6 +82,9 @@ def find_mass(posterior: Posterior, starts: np.ndarray, length: int, may_jump: b
             max(1, posterior.d / 8)
         ):
             return Start(layers.then(mode.fit), near.x[:WALKERS], 1.0, 1)
-    peaks = np.array([mode.z for mode in found or [first]])
-    origins = peaks if len(found) > 1 else np.vstack([peaks, modes.standardised(posterior, layers, starts)])
-    return _contest(posterior, layers, np.resize(origins, (WALKERS, posterior.width)), length, len(found))
+    entrants = [_entrant(posterior, layers, mode.z) for mode in (found or [first])[:WALKERS]]
+    if len(found) <= 1:
+        for x in np.resize(starts[::-1], (WALKERS - 1, posterior.width)):
+            own = modes.standardise_at(posterior, x)
+            entrants.append(_entrant(posterior, own, modes.standardised(posterior, own, x[None])[0]))
+    return _contest(posterior, (entrants * WALKERS)[:WALKERS], length, len(found))

@@ -17,6 +17,7 @@ _SHORTEST_WINDOW = 12
 _DEPTHS = (6, 6, 7, 8, 8)  # Until the fit is good, a long trajectory teaches less than a refit.
 _NEAR_GAUSSIAN = 0.3  # The misfit below which neither more layers nor more windows repay their time.
 _NO_PROGRESS = 1.15  # Nor do windows, once the misfit on new draws is within this factor of a refit's own.
+_SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
 _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
 _WALLED = 0.05  # The share of moves leaving the support at which a target counts as walled.
 _WALL_MISFIT = 2.0  # Draws cannot show a wall, so that share's root adds to the misfit with this weight.
@@ -114,6 +115,12 @@ def _reach_outskirts(posterior: Posterior, warmup: Warmup, length: int, may_jump
     return warmup
 
 
+def _mixes(white: Draws) -> bool:
+    """Whether every coordinate's lag-1 correlation is low. If not, a fit has seen too little to be judged."""
+    jumps = np.diff(white.moving.reshape(WALKERS, -1, white.moving.shape[1]), axis=1)
+    return bool((np.mean(jumps**2, axis=(0, 1)) > 2 * (1 - _SLOW) * white.moving.var(0)).all())
+
+
 def _length(share: float, tune: int) -> int:
     return max(_SHORTEST_WINDOW, round(share * tune))
 
@@ -130,7 +137,7 @@ def warm_up(
         warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=index > 0)
         if index > 0 and warmup.held_out_misfit < _NEAR_GAUSSIAN:
             break
-        if index > 1 and warmup.held_out_misfit < _NO_PROGRESS * warmup.misfit():
+        if index > 1 and warmup.held_out_misfit < _NO_PROGRESS * warmup.misfit() and _mixes(warmup.white):
             break
     runaway = not modes and not np.abs(warmup.pilot.moving).max() < _RUNAWAY * (1 + np.abs(starts).max())
     length = _length(_WINDOWS[-2], tune)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 from scipy.linalg import toeplitz
+from scipy.special import ndtri, stdtrit
 
 from nsh_pymc._arguments import one_of
 from nsh_pymc._diagnostics.correlation import autocovariance
@@ -12,9 +13,10 @@ from nsh_pymc._diagnostics.decoded import decoded, fallback_note, recorded
 from nsh_pymc._diagnostics.draws import budget, posterior, series
 from nsh_pymc._results import DECODERS, STAMP
 from nsh_pymc.theory import chain_weights, decoding_weights
+from nsh_pymc.theory._stationary import mean_correlation
 
-_OWN_SHARE = 0.5
-_PRIOR_WINDOWS = 4  # Draws count as independent until so many windows have shown otherwise.
+_LEVEL = 0.9  # Of the intervals for which standard errors are calibrated.
+_ENOUGH_WINDOWS = 50  # That leaves five beyond such an interval.
 
 
 def _windows(x: np.ndarray, n: int) -> np.ndarray:
@@ -68,15 +70,19 @@ def _averages(x: np.ndarray, n: int, decoder: str) -> np.ndarray:
 def _standard_error(x: np.ndarray, n: int) -> np.ndarray:
     """Of each window's average of `x` (chain, draw, element).
 
-    What a decoder leaves has heavy tails, and a window's error is then large just when its own draws are
-    scattered. So the variance is partly the window's own, and partly that of all the draws.
+    What a decoder leaves has heavy tails, and a window's error is large just when its own draws are scattered.
+    So the variance is mostly the window's own. Where windows are many, the errors are then scaled so that 90%
+    intervals hold for them, as in the studentised bootstrap (Efron 1982).
     """
-    windows = _windows(x - x.mean((0, 1)), n)
-    count, pooled = windows.shape[0] * windows.shape[1], (windows**2).mean((0, 1, 2))
-    measured = n * (windows.mean(2) ** 2).sum((0, 1)) / pooled
-    inflation = (measured + _PRIOR_WINDOWS) / (count - 1 + _PRIOR_WINDOWS)
-    own = (windows**2).mean(2)
-    return np.sqrt(np.nan_to_num(inflation) * (_OWN_SHARE * own + (1 - _OWN_SHARE) * pooled) / n)
+    windows, total = _windows(x - x.mean((0, 1)), n), x.shape[0] * x.shape[1]
+    own, errors = (windows**2).mean(2), windows.mean(2)
+    scale = np.sqrt(own ** (1 - 1 / n) * own.mean((0, 1)) ** (1 / n) / n)
+    if errors[..., 0].size >= _ENOUGH_WINDOWS:
+        ratios = np.nan_to_num(np.abs(errors) / scale)
+        return scale * np.quantile(ratios, _LEVEL, axis=(0, 1)) / ndtri((1 + _LEVEL) / 2)
+    lag1 = np.nan_to_num((windows[:, :, 1:] * windows[:, :, :-1]).sum((0, 1, 2)) / ((n - 1) * own.sum((0, 1))))
+    inflation = n * mean_correlation(np.clip(lag1, 0, 1), n)
+    return scale * np.sqrt(inflation) * stdtrit(total - 1, (1 + _LEVEL) / 2) / ndtri((1 + _LEVEL) / 2)
 
 
 def _corrected(x: np.ndarray, m: np.ndarray, v: np.ndarray, n: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The choice of a transport's nonlinear layers."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,12 @@ def _loss(draws: Draws) -> float:
     return float(loss) if np.isfinite(loss + draws.gradient.sum()) else np.inf
 
 
+def _proposals(kind: Kind, view: View) -> Iterator[Proposal]:
+    """Draws that cannot determine a layer, such as those of a walker that has stuck, propose none."""
+    with suppress(np.linalg.LinAlgError):
+        yield from kind.propose(view)
+
+
 def select(posterior: Posterior, draws: Draws, structural_only: bool) -> View:
     """Add layers one by one, each only if it lowers the loss on new draws.
 
@@ -47,7 +54,7 @@ def select(posterior: Posterior, draws: Draws, structural_only: bool) -> View:
     for kind in KINDS:
         for _ in range(kind.most if kind.structural or not structural_only else 0):
             best, most_gain = None, _LEAST_GAIN
-            for layer, parameters, benefit in kind.propose(view):
+            for layer, parameters, benefit in _proposals(kind, view):
                 loss = _loss(view.draws) if loss is None else loss
                 white = Transport([layer]).whiten(view.draws)
                 new_loss = _loss(white)

@@ -1,5 +1,7 @@
 """Fitting a decoder by regression, and keeping it only where new draws show that it helps."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -86,7 +88,7 @@ def fit(frame: Frame, sample: Sample, landmarks: np.ndarray) -> Decoder:
     overlaps, coefficients = np.empty((len(y), len(partners) + 1)), np.zeros((2, len(y), count))
     rows = np.empty((count + 2, y.shape[1]))
     for block in _blocks(len(y), sum(v.shape)):
-        own = weights[block]
+        own: Any = weights[block]
         u, s, directions = own @ v, own @ t, frame.directions(own.toarray() if sparse.issparse(own) else own)
         overlaps[block] = np.column_stack([directions @ partners.T, np.vecdot(directions, directions)])
         for i in np.flatnonzero(varies[block]):

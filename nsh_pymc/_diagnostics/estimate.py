@@ -70,7 +70,7 @@ def _averages(x: np.ndarray, n: int, decoder: str) -> np.ndarray:
 def _standard_error(x: np.ndarray, n: int) -> np.ndarray:
     """Of each window's average of `x` (chain, draw, element).
 
-    What a decoder leaves has heavy tails, and a window's error is large just when its own draws are scattered.
+    What a decoder leaves has heavy tails, and a window's error is large just when its own draws scatter.
     So the variance is mostly the window's own. Where windows are many, the errors are then scaled so that 90%
     intervals hold for them, as in the studentised bootstrap (Efron 1982).
     """
@@ -80,8 +80,10 @@ def _standard_error(x: np.ndarray, n: int) -> np.ndarray:
     if errors[..., 0].size >= _ENOUGH_WINDOWS:
         ratios = np.nan_to_num(np.abs(errors) / scale)
         return scale * np.quantile(ratios, _LEVEL, axis=(0, 1)) / ndtri((1 + _LEVEL) / 2)
-    lag1 = np.nan_to_num((windows[:, :, 1:] * windows[:, :, :-1]).sum((0, 1, 2)) / ((n - 1) * own.sum((0, 1))))
-    inflation = n * mean_correlation(np.clip(lag1, 0, 1), n)
+    lag1 = np.nan_to_num(
+        (windows[:, :, 1:] * windows[:, :, :-1]).sum((0, 1, 2)) / ((n - 1) * own.sum((0, 1)))
+    )
+    inflation = n * mean_correlation(np.clip(lag1, -1, 1), n)
     return scale * np.sqrt(inflation) * stdtrit(total - 1, (1 + _LEVEL) / 2) / ndtri((1 + _LEVEL) / 2)
 
 

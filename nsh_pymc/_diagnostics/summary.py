@@ -162,7 +162,7 @@ def summary(
         decoder, fallback = recorded(tree)
         if decoder == "gradient" and kind in _WITH_COST:
             added = pd.concat(decoder_columns(tree, draws, n, moments or {}, coords or {}), ignore_index=True)
-            for row in np.flatnonzero(~added.pop("is_decoded")):
+            for row in np.flatnonzero(~added.pop("is_decoded")).tolist():
                 notes[row].append(fallback_note(fallback))
             table = table.join(added)
 

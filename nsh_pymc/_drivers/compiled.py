@@ -202,7 +202,9 @@ class Sampler:
                 pool.track("Warming up")
                 centres = mixed.starting_points(posterior, *density.starts(initvals, chains, rng))
                 starts = jittered(posterior, *centres, density.explain)
-                kept, run, found = self._tune_and_draw(posterior, settings, starts, tune, outputs, expand, draw)
+                kept, run, found = self._tune_and_draw(
+                    posterior, settings, starts, tune, outputs, expand, draw
+                )
             if target_ess:
                 scored = [name for name in settings.tune_for or () if name in outputs.layout]
                 run.extend(target_ess, outputs.columns(scored))

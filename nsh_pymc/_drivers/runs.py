@@ -67,9 +67,15 @@ class Chains:
 
     def reseed(self, rng: np.random.Generator) -> None:
         """Give the chains new streams. Setting a state is far quicker than making a generator."""
-        for own in self._rngs:
-            state, increment = int.from_bytes(rng.bytes(16)), int.from_bytes(rng.bytes(16)) | 1
-            own.bit_generator.state = own.bit_generator.state | {"state": {"state": state, "inc": increment}}
+        raw: Any = rng.bit_generator.random_raw((len(self._rngs), 4))
+        for own, (a, b, c, d) in zip(self._rngs, raw.tolist(), strict=True):
+            words = {"state": a << 64 | b, "inc": c << 64 | d | 1}
+            own.bit_generator.state = {
+                "bit_generator": "PCG64",
+                "state": words,
+                "has_uint32": 0,
+                "uinteger": 0,
+            }
 
     @cached_property
     def constants(self) -> dict[str, Any]:

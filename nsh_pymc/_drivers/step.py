@@ -129,10 +129,11 @@ class _Step(BlockedStep):
             shapes["decoder_fallback"] = np.int64, []
             for (name, columns), kind in product(self._outputs.layout.items(), DECODED):
                 shapes[f"{name}_{kind}"] = np.float64, [len(columns)]
-        self.stats_dtypes_shapes = self.stats_dtypes_shapes | shapes
-        self.stats_dtypes = [
-            self.stats_dtypes[0] | {k: np.dtype((t, tuple(s))) for k, (t, s) in shapes.items()}
-        ]
+        dtypes = {name: np.dtype((kind, tuple(shape))) for name, (kind, shape) in shapes.items()}
+        self.__dict__.update(  # Copies, as unblocked steps share these.
+            stats_dtypes_shapes=self.stats_dtypes_shapes | shapes,
+            stats_dtypes=[self.stats_dtypes[0] | dtypes],
+        )
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)

@@ -152,7 +152,7 @@ class Pilot:
         return np.concatenate([own, self._scores(white)], axis=2) if self._scores else own
 
     def coupling(self, n: int) -> float:
-        """The best on a Gaussian. A decoder removes the linear part, which alone gains from a negative one."""
+        """On a Gaussian. Only the linear part gains from a negative one, and a decoder removes it."""
         return 0.0 if self._decodes else closed_form.exact_coupling(n, self.order)
 
     def adapt(self, explorer: walkers.Explorer) -> float:

@@ -9,10 +9,10 @@ from nsh_pymc._adaptation.fitting import UNMIXED_REACH, misfit, refit
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.posterior import WALKERS, Posterior
-from nsh_pymc._transport.transport import Transport, join
+from nsh_pymc._transport.transport import Draws, Transport, join
 
 _FAIR_DROP = (0.4, 2.5)  # The fall of the log density under a fair Laplace fit, over a Gaussian's d/2.
-_FAIR_MISFIT = 1.5  # And its most misfit.
+_FAIR_MISFIT, _FAIR_SIZE = 1.5, 8  # And its most misfit, which grows as the root of d beyond this.
 _ROUNDS = 6  # Of the contest. Each can widen a fit tenfold and more, and the second half eliminates.
 _DEPTH = 5  # Short trajectories suffice to show the next fit.
 _BURN_IN = 1 / 3  # The share of a round that is left out of its fit.
@@ -35,12 +35,13 @@ def _entrant(posterior: Posterior, layers: Transport, z: np.ndarray) -> tuple[Tr
 
 
 def _contest(
-    posterior: Posterior, entrants: list[tuple[Transport, np.ndarray]], length: int, count: int
-) -> Start:
+    posterior: Posterior, entrants: list[tuple[Transport, np.ndarray]], length: int
+) -> tuple[Start, float]:
     """Let each walker adapt a transport of its own, and move those that hold negligible mass to the leader.
 
     Mass is judged by the mean log density in white coordinates, which counts volume, so the neck of a funnel
-    cannot win. Walkers share no layer, since one fitted in a bad place would draw them all there.
+    cannot win. Walkers share no layer, since one fitted in a bad place would draw them all there. Also return
+    the log mass, on Laplace's scale, that is negligible.
     """
     d, steps = posterior.d, np.ones(WALKERS)
     transports, points = map(list, zip(*entrants, strict=True))
@@ -57,34 +58,47 @@ def _contest(
                 transports[i] = refitted
         mass[~np.isfinite(mass)] = -np.inf
         leader = int(np.argmax(mass))
+        least = mass[leader] - _OUTCLASSED - 2 * np.sqrt(d)
         if round_ >= _ROUNDS // 2:
-            for i in np.flatnonzero(mass < mass[leader] - _OUTCLASSED - 2 * np.sqrt(d)).tolist():
+            for i in np.flatnonzero(mass < least).tolist():
                 transports[i], late[i], steps[i] = transports[leader], late[leader], steps[leader]
         points = [own.x[-1:] for own in late]
     transport = refit(posterior, join(late), transports[leader], UNMIXED_REACH)[0]
-    return Start(transport, transport.inverse(np.vstack(points)), float(np.median(steps)), count)
+    return Start(transport, transport.inverse(np.vstack(points)), float(np.median(steps)), 0), least + d / 2
+
+
+def _is_fair(posterior: Posterior, mode: modes.Mode, near: Draws) -> bool:
+    """Whether Laplace's approximation describes the density at draws from it."""
+    drop = (mode.log_mass - near.logp.mean()) / (posterior.d / 2)
+    allowed = _FAIR_MISFIT * np.sqrt(max(1, posterior.d / _FAIR_SIZE))
+    return bool(_FAIR_DROP[0] < drop < _FAIR_DROP[1] and misfit(near) < allowed)
+
+
+def _between(posterior: Posterior, layers: Transport, found: list[modes.Mode]) -> Start:
+    kept = found[: modes.MOST_MODES]
+    masses = np.exp([mode.log_mass - kept[0].log_mass for mode in kept])
+    z = np.tile(kept[0].z, (WALKERS, 1))
+    z[:, : posterior.d], z[:, -1] = 0, np.arange(WALKERS) % len(kept)
+    return Start(layers.then(mixture([mode.fit for mode in kept], masses)), z, 1.0, len(found))
 
 
 def find_mass(posterior: Posterior, starts: np.ndarray, length: int, may_jump: bool) -> Start:
-    """Start from Laplace's approximations if they describe the mass, and otherwise from a contest."""
-    layers, found, first = modes.search(posterior, starts)
-    if len(found) > 1 and may_jump:
-        kept = found[: modes.MOST_MODES]
-        masses = np.exp([mode.log_mass - kept[0].log_mass for mode in kept])
-        z = np.tile(kept[0].z, (WALKERS, 1))
-        z[:, : posterior.d], z[:, -1] = 0, np.arange(WALKERS) % len(kept)
-        return Start(layers.then(mixture([mode.fit for mode in kept], masses)), z, 1.0, len(found))
-    if len(found) == 1:
-        [mode] = found
-        near = modes.around(posterior, layers, mode.z, mode.fit, 1.0)
-        drop = (mode.log_mass - near.logp.mean()) / (posterior.d / 2)
-        if _FAIR_DROP[0] < drop < _FAIR_DROP[1] and misfit(near) < _FAIR_MISFIT * np.sqrt(
-            max(1, posterior.d / 8)
-        ):
-            return Start(layers.then(mode.fit), near.x[:WALKERS], 1.0, 1)
-    entrants = [_entrant(posterior, layers, mode.z) for mode in (found or [first])[:WALKERS]]
-    if len(found) <= 1:
-        for x in np.resize(starts[::-1], (WALKERS - 1, posterior.width)):
-            own = modes.standardise_at(posterior, x)
-            entrants.append(_entrant(posterior, own, modes.standardised(posterior, own, x[None])[0]))
-    return _contest(posterior, (entrants * WALKERS)[:WALKERS], length, len(found))
+    """Start from Laplace's approximation if it is beyond doubt.
+
+    Otherwise walkers from the modes compete with walkers from the starts, and only those modes count that
+    hold about as much mass as the winner.
+    """
+    layers, found, first, is_confirmed = modes.search(posterior, starts)
+    if is_confirmed and len(found) == 1 and found[0] is first:
+        near = modes.around(posterior, layers, first.z, first.fit, 1.0)
+        if _is_fair(posterior, first, near):
+            return Start(layers.then(first.fit), near.x[:WALKERS], 1.0, 1)
+    entrants = [_entrant(posterior, layers, mode.z) for mode in (found or [first])[: WALKERS // 2]]
+    for x in np.resize(starts[::-1], (WALKERS - len(entrants), posterior.width)):
+        own = modes.standardise_at(posterior, x)
+        entrants.append(_entrant(posterior, own, modes.standardised(posterior, own, x[None])[0]))
+    start, least_mass = _contest(posterior, entrants, length)
+    heavy = [mode for mode in found if mode.log_mass > least_mass]
+    if len(heavy) > 1 and may_jump:
+        return _between(posterior, layers, heavy)
+    return start._replace(modes=len(heavy))

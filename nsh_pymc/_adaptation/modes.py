@@ -148,23 +148,41 @@ def _heavy(modes: list[Mode]) -> list[Mode]:
 
 def _extend(
     posterior: Posterior, layers: Transport, modes: list[Mode], starts: np.ndarray, budget: int
-) -> None:
-    """Add the new modes that runs from `starts`, in the layers' coordinates, reach."""
+) -> int:
+    """Add the new modes that runs from `starts`, in the layers' coordinates, reach.
+
+    Return how many came back to the first mode.
+    """
     fit = modes[0].fit if modes else identity(posterior.d)
     whole = layers.then(fit)
     ends, logps, reached = maximise(posterior, whole, Transport([fit]).inverse(starts), budget)
-    reached &= (np.linalg.norm(ends[:, : posterior.d], axis=1) > 1) | (not modes)
+    returned = reached & (np.linalg.norm(ends[:, : posterior.d], axis=1) < 1) & bool(modes)
+    reached &= ~returned
     for z, logp in zip(Transport([fit]).forward(ends[reached]), logps[reached] - fit.log_volume, strict=True):
         if not any(_joined(posterior, layers, mode, z, logp) for mode in modes):
             _, new, found = _ascend(posterior, layers, z, fit, False)
             if found and not any(_joined(posterior, layers, mode, new.z, new.logp) for mode in modes):
                 modes.append(new)
+    return int(returned.sum())
 
 
-def search(posterior: Posterior, starts: np.ndarray) -> tuple[Transport, list[Mode], Mode]:
-    """The structural layers; the separated modes that hold any mass, heaviest first; and the first run's end.
+class Search(NamedTuple):
+    """The structural layers, and the separated modes that hold any mass, heaviest first.
 
-    Beyond the chains' own starts, runs begin ever farther off while that stays cheap: a few chains often all
+    `first` is where the first run ended. It `is_confirmed` if it is a mode that other runs reached too. The
+    neck of a funnel can pass for a mode where rounding stops a run, but no two runs stop at the same place.
+    """
+
+    layers: Transport
+    modes: list[Mode]
+    first: Mode
+    is_confirmed: bool
+
+
+def search(posterior: Posterior, starts: np.ndarray) -> Search:
+    """Look for modes from the chains' starts.
+
+    Beyond those, runs begin ever farther off while that stays cheap: a few chains often all
     land in one of two modes. Where there are several, the search goes on until it finds no more, or too many.
     """
     layers = standardise_at(posterior, starts[0])
@@ -173,10 +191,9 @@ def search(posterior: Posterior, starts: np.ndarray) -> tuple[Transport, list[Mo
     )
     starts = standardised(posterior, layers, starts)
     modes, known = [first] if found else [], 1
-    _extend(
-        posterior, layers, modes, np.vstack([starts[1:], _further_starts(posterior, starts)]), _SEARCH_EVALS
-    )
+    others = np.vstack([starts[1:], _further_starts(posterior, starts)])
+    returned = _extend(posterior, layers, modes, others, _SEARCH_EVALS)
     while known < len(_heavy(modes)) <= MOST_MODES:
         known = len(_heavy(modes))
         _extend(posterior, layers, modes, _further_starts(posterior, starts), known * _SEARCH_EVALS)
-    return layers, _heavy(modes), first
+    return Search(layers, _heavy(modes), first, returned > 0)

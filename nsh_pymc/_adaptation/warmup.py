@@ -7,6 +7,7 @@ import numpy as np
 from nsh_pymc._adaptation import fitting, walkers
 from nsh_pymc._adaptation.mass import find_mass
 from nsh_pymc._adaptation.outskirts import unvisited_mass
+from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.posterior import WALKERS, Posterior
@@ -115,6 +116,15 @@ def _reach_outskirts(posterior: Posterior, warmup: Warmup, length: int, may_jump
     return warmup
 
 
+def _parted(posterior: Posterior, warmup: Warmup) -> Warmup:
+    """With a mixture, if the walkers prove to be in different modes."""
+    if not (found := separated(posterior, warmup.pilot)):
+        return warmup
+    transport, pilot = found
+    count, white = walkers.components(transport), transport.whiten(pilot)
+    return warmup._replace(transport=transport, pilot=pilot, white=white, modes=count, held_out_misfit=np.inf)
+
+
 def _mixes(white: Draws) -> bool:
     """Whether every coordinate's lag-1 correlation is low. If not, a fit has seen too little to be judged."""
     jumps = np.diff(white.moving.reshape(WALKERS, -1, white.moving.shape[1]), axis=1)
@@ -135,11 +145,15 @@ def warm_up(
     warmup = Warmup(transport, white, white, step, outside=0.0, held_out_misfit=np.inf, modes=modes)
     for index, (share, depth) in enumerate(zip(_WINDOWS, _DEPTHS, strict=True)):
         warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=index > 0)
+        if may_jump and index > 1 and walkers.components(warmup.transport) == 1:
+            warmup = _parted(posterior, warmup)
         if index > 0 and warmup.held_out_misfit < _NEAR_GAUSSIAN:
             break
         if index > 1 and warmup.held_out_misfit < _NO_PROGRESS * warmup.misfit() and _mixes(warmup.white):
             break
-    runaway = not modes and not np.abs(warmup.pilot.moving).max() < _RUNAWAY * (1 + np.abs(starts).max())
+    runaway = not warmup.modes and not np.abs(warmup.pilot.moving).max() < _RUNAWAY * (
+        1 + np.abs(starts).max()
+    )
     length = _length(_WINDOWS[-2], tune)
     return _reach_outskirts(posterior, warmup._replace(runaway=runaway), length, may_jump and not runaway)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import pymc as pm
 import pymc.sampling.mcmc
+import xarray as xr
 
 from nsh_pymc._adaptation.families import FAMILIES
 from nsh_pymc._arguments import Unserved
@@ -16,6 +17,7 @@ from nsh_pymc._drivers.compiled import Sampler
 from nsh_pymc._drivers.idata import Additions
 from nsh_pymc._drivers.pymc_keywords import translated
 from nsh_pymc._drivers.sample import is_from_bambi, sample
+from nsh_pymc._results import DECODED
 
 _LOG = logging.getLogger("nsh_pymc")
 _HOMES = pm, pm.sampling, pymc.sampling.mcmc
@@ -52,6 +54,16 @@ def _compiled(model: pm.Model, rewrites: bool, keywords: Mapping[str, Any]) -> S
     return sampler
 
 
+def _for_bambi(tree: xr.DataTree) -> xr.DataTree:
+    """Without the groups that would keep the intercept of Bambi's centred design."""
+    if others := [group for group in ("reference_draws", *DECODED) if group in tree.children]:
+        _LOG.warning(
+            "nsh_pymc leaves out %s, since Bambi corrects the intercept in the posterior alone.",
+            ", ".join(others),
+        )
+    return tree.drop_nodes(others)
+
+
 class _StandIn:
     """`pm.sample` inside one block. A module that imports it meanwhile gets PyMC's own afterwards."""
 
@@ -73,9 +85,7 @@ class _StandIn:
             _LOG.warning("nsh_pymc leaves this call to pm.sample: %s.", reason)
         else:
             tree = sampler.sample(**keywords)
-            if is_from_bambi(model):  # Bambi corrects the intercept in the posterior alone.
-                tree = tree.drop_nodes("reference_draws", errors="ignore")
-            return tree
+            return _for_bambi(tree) if is_from_bambi(model) else tree
         return self.original(draws, **called)
 
 

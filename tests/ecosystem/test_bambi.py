@@ -45,6 +45,14 @@ def test_a_fit_and_what_follows_agree_with_nutpie(model):
     assert np.allclose(a.mean(["chain", "draw"]), b.mean(["chain", "draw"]), atol=0.015)
 
 
+def test_no_estimate_keeps_the_centred_intercept(model, caplog):
+    with nsh.replace_pm_sample(n=10, decoder="gradient"):
+        tree = model.fit(200, **FIT)
+    estimated = nsh.estimate(tree, var_names=["Intercept"])["Intercept_mean"].mean()
+    assert estimated == pytest.approx(tree["posterior"]["Intercept"].mean().item(), abs=0.1)
+    assert "leaves out decoded_mean" in caplog.text
+
+
 def test_its_backend_gets_a_warning_and_the_model_itself_an_error(model):
     with pytest.warns(nsh.SamplingWarning, match="intercept"), pytest.raises(ValueError, match="draws"):
         nsh.sample(0, model=model.backend.model)  # The warning comes before any work.

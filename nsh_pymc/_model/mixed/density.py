@@ -23,9 +23,9 @@ from nsh_pymc._transport.mixed import Factors, Supports
 
 
 class _Terms(NamedTuple):
-    """The terms for data of some `shapes`, and what has been compiled of them."""
+    """The terms for data of some shapes and lookups, which are the `key`, and what has been compiled."""
 
-    shapes: list[tuple[int, ...]]
+    key: tuple[list[tuple[int, ...]], Lookups]
     graphs: list[Any]
     natives: dict[Any, Native]
 
@@ -63,13 +63,7 @@ class MixedDensity(Density):
 
     def _lookups(self, x: Variable, graphs: list[Any]) -> Lookups:
         example = self._example if x is self._x else Example(x, self._example.point)
-        return find_lookups(example, self.supports, graphs)
-
-    def _vectorisable(self, x: Variable, graphs: list[Any]) -> list[Any]:
-        if not (self.rewrites and (lookups := self._lookups(x, graphs))):
-            return graphs
-        self._rewritten.append((x, graphs, lookups))
-        return without_lookups(graphs, lookups)
+        return find_lookups(example, self.supports, graphs) if self.rewrites else {}
 
     def trial_points(self) -> np.ndarray:
         """With indicators on, so that one that multiplies an effect is read as its scale."""
@@ -79,7 +73,9 @@ class MixedDensity(Density):
 
     def on_vector(self, outputs: list[Any]) -> tuple[Variable, list[Any]]:
         x, graphs = super().on_vector(outputs)
-        return x, self._vectorisable(x, graphs)
+        if lookups := self._lookups(x, graphs):
+            self._rewritten.append((x, graphs, lookups))
+        return x, without_lookups(graphs, lookups)
 
     @cached_property
     def _gradient(self) -> Variable | None:
@@ -89,15 +85,15 @@ class MixedDensity(Density):
         if read.terms not in terms.natives:
             parts = [terms.graphs[i].sum() if is_summed else terms.graphs[i] for i, is_summed in read.terms]
             vector = pt.concatenate([part.ravel() for part in parts])
+            [vector] = without_lookups([vector], self._lookups(self._x, [vector]))
             with self.model:
-                [vector] = self._vectorisable(self._x, [vector])
                 terms.natives[read.terms] = Native(self._x, 0.0, vector, rewrites=self.rewrites)
         return terms.natives[read.terms]
 
     def _new_plan(self) -> list[tuple[Native, Factors]]:
-        shapes = [snapshot(v).shape for v in data_of(self._logps)]
-        if self._terms is None or self._terms.shapes != shapes:
-            self._terms = _Terms(shapes, split(self._example, self._logps, self.model.check_bounds), {})
+        key = [snapshot(v).shape for v in data_of(self._logps)], self._lookups(self._x, self._logps)
+        if self._terms is None or self._terms.key != key:
+            self._terms = _Terms(key, split(self._example, self._logps, self.model.check_bounds), {})
         dependence, plan = Dependence(self._example, self.size), []
         for value, start, end in zip(self.variables, (0, *self._ends), self._ends, strict=False):
             places = frozenset(range(start, end))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsh_pymc._adaptation import fitting, modes, walkers
+from nsh_pymc._adaptation import fitting, gated, modes, walkers
 from nsh_pymc._adaptation.chains import StepAdaptation, probe
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._kernels.alternating import Stay
@@ -96,7 +96,7 @@ def _paired(posterior: MixedPosterior, transport: Transport, move: Any, draws: D
 def _conditional_fit(posterior: MixedPosterior, pairs: Draws, marginal: Affine, reach: float) -> Affine:
     x, gradient = ((part[::2] - part[1::2]) / np.sqrt(2) for part in (pairs.moving, pairs.gradient))
     fit = fitting.fit_affine(posterior, Draws(x, gradient, pairs.logp[::2]), marginal, "auto", reach)
-    return fit._replace(mean=marginal.mean)
+    return fit._replace(mean=pairs.moving.mean(0))
 
 
 def _log_masses(posterior: MixedPosterior, stretch: _Stretch, fits: Sequence[Affine]) -> np.ndarray:
@@ -150,7 +150,7 @@ def _window(posterior: MixedPosterior, old: Warmup, length: int, reparametrize: 
     layers = "structural" if reparametrize else "keep"
     transport, _ = fitting.refit(posterior, pilot, old.transport, old.reach, layers=layers)
     if posterior.has_gradient:
-        outer, marginal = Transport(transport[:-1]), transport[-1]
+        outer, marginal = gated.refitted(posterior, Transport(transport[:-1]), pilot), transport[-1]
         assert isinstance(marginal, Affine)
         transport = outer.then(_conditional_fit(posterior, outer.whiten(pilot), marginal, old.reach))
     white = transport.whiten(pilot)

@@ -79,3 +79,18 @@ def test_a_custom_distribution_takes_its_support_from_its_use_as_an_index():
         pm.CustomDist("z", logp=lambda z: pt.log(pt.as_tensor(p)[z]), dtype="int64", shape=2, initval=[0, 0])
         posterior = nsh.sample(random_seed=1, progressbar=False).posterior
     assert_moments(posterior["z"], 1.1, 0.7)
+
+
+@pytest.mark.parametrize(
+    "mean", [lambda x, on, slab: (x * on) @ slab, lambda x, on, slab: x @ pt.switch(on, slab, 0)]
+)
+def test_an_indicator_is_read_as_the_scale_of_its_effect(mean):
+    """The columns are orthogonal, so each indicator has a Bayes factor of its own."""
+    x, estimates = 10 * np.eye(4), np.array([0.0, 0.2, 0.35, 2.0])
+    with pm.Model():
+        on, slab = pm.Bernoulli("on", 0.3, shape=4), pm.Normal("slab", 0, 3, shape=4)
+        pm.Normal("y", mean(pt.as_tensor(x), on, slab), observed=x @ estimates)
+        posterior = nsh.sample(10_000, random_seed=1, progressbar=False).posterior
+    odds = 0.3 / 0.7 * stats.norm.pdf(estimates, 0, np.hypot(3, 0.1)) / stats.norm.pdf(estimates, 0, 0.1)
+    assert "standardisation of slab" in posterior.attrs["transport"]
+    assert_moments(posterior["on"], odds / (1 + odds), np.sqrt(odds) / (1 + odds))

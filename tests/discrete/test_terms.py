@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 
@@ -67,3 +68,20 @@ def test_an_elements_terms_carry_its_whole_effect(use):
         for i in colour:
             change = logp(np.where(np.arange(6) == i, new, old)) - logp(old)
             assert (after - before)[factors.terms[i]].sum() == pytest.approx(change)
+
+
+@pytest.mark.filterwarnings("ignore:Scan return")
+def test_a_chain_written_as_a_scan_has_a_support_and_two_blocks():
+    def chain(p, size):
+        def step(previous, p):
+            state = pm.Categorical.dist(p[previous])
+            return state, pm.pytensorf.collect_default_updates([state])
+
+        return pytensor.scan(step, outputs_info=[pt.zeros((), "int64")], non_sequences=[p], n_steps=6)[0]
+
+    with pm.Model() as model:
+        observe(pm.CustomDist("z", STAY, dist=chain))
+    density = MixedDensity(model)
+    [(_, factors)] = density._new_plan()
+    assert factors.colours == [[0, 2, 4], [1, 3, 5]]
+    assert (density.supports.low == 0).all() and (density.supports.high == 2).all()

@@ -15,6 +15,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from nsh_pymc._model.mixed.gates import gate_of
 from nsh_pymc._model.structure.slots import Reader
 
 MOST_CORRELATED = 128
@@ -85,6 +86,10 @@ def use_of(reader: Reader, clients: Clients, rv: Any, shape: tuple[int, ...], sa
         [node] = clients[at]
         op, others = node.op, [v for v in node.inputs if v is not at]
         scalar_op = getattr(op, "scalar_op", None)
+        if (gate := gate_of(reader, node, at)) is not None:
+            if (gain := _gain(reader, rv, gate, axes, shape)) is not None:
+                use = use._replace(gain=gain if use.gain is None else use.gain * gain)
+            break
         if isinstance(op, DimShuffle):
             axes = axes and [a if a == "x" else axes[a] for a in op.new_order]
         elif isinstance(op, Subtensor | AdvancedSubtensor) and node.inputs[0] is at:

@@ -2,7 +2,7 @@
 
 uv run --group benchmark python -m benchmarks.startup POSTERIORDB_FOLDER
 
-Each figure is the median of three runs.
+Each figure is a median over `--runs`. On a busy machine, the CPU times are the ones to trust.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+import numpy as np
 import pandas as pd
 
 _BUILD = (
@@ -25,26 +26,32 @@ PROGRAMS = {
 }
 
 
+def _clocks() -> np.ndarray:
+    return np.array([perf_counter(), os.times().children_user + os.times().children_system])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("database")
-    database, rows = parser.parse_args().database, []
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    database, rows = arguments.database, []
     for name in "eight_schools-eight_schools_noncentered", "kidiq-kidscore_momiq", "arK-arK":
-        for _, (label, program) in product(range(3), PROGRAMS.items()):
+        for _, (label, program) in product(range(arguments.runs), PROGRAMS.items()):
             with TemporaryDirectory() as cache:
                 caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
                 for state in "cold", "warm":
-                    began = perf_counter()
+                    began = _clocks()
                     command = [sys.executable, "-c", f"{_BUILD}; {program}", Path(database).resolve(), name]
                     subprocess.run(
                         command, env=os.environ | caches, cwd=Path(__file__).parents[1], check=True
                     )
-                    rows.append((name.split("-")[0], state, label, perf_counter() - began))
-    runs = pd.DataFrame(rows, columns=["posterior", "cache", "sampler", "seconds"])
-    table = runs.pivot_table("seconds", ["posterior", "cache"], "sampler", "median").eval(
-        "ratio = nsh / nutpie"
-    )
-    print(table.reset_index().to_markdown(index=False, floatfmt=".2f"))
+                    rows.append((name.split("-")[0], state, label, *(_clocks() - began)))
+    runs = pd.DataFrame(rows, columns=["posterior", "cache", "sampler", "elapsed", "CPU"])
+    for clock in "elapsed", "CPU":
+        table = runs.pivot_table(clock, ["posterior", "cache"], "sampler", "median")
+        table = table.eval("ratio = nsh / nutpie").reset_index()
+        print(f"{clock} seconds\n\n{table.to_markdown(index=False, floatfmt='.2f')}\n")
 
 
 if __name__ == "__main__":

@@ -1,135 +1,73 @@
-"""The filter's speed and memory, as ratios of CPU times in one run.
+"""The filter's speed and memory, in CPU time.
 
-    OMP_NUM_THREADS=1 python -m benchmarks.filter_speed [--arena FOLDER]
-
-The `particles` package joins the comparison if it can be imported.
+OMP_NUM_THREADS=1 python -m benchmarks.filter_speed [--arena FOLDER]
 """
 
 import argparse
-import importlib.util
-import time
-from collections.abc import Callable
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 import psutil
 
+import nsh_pymc as nsh
+from benchmarks import filter_recordings as recordings
 from benchmarks import filter_tasks as tasks
-from nsh_pymc._native.target import call
-from nsh_pymc._studies._tracking import Volatility
+from benchmarks.filter_tasks import timed
+from nsh_pymc._studies._tracking import moments
 
 
-def timed(job: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.process_time()
-    result = job()
-    return time.process_time() - start, result
+def _live(tracker: Any, rows: np.ndarray) -> None:
+    for row in rows:
+        tracker.update({"y": row})
 
 
-@numba.njit
-def _evaluate(
-    joint: Any, data: np.ndarray, columns: np.ndarray, y: np.ndarray, states: np.ndarray, counts: np.ndarray
-) -> None:
-    """Call the density and gradient as often as the filter did, on the same data and at its means."""
-    joint.argument[:] = 0
-    for t in range(len(y)):
-        data[columns] = y[t]
-        joint.argument[-states.shape[1] :] = states[t]
-        for _ in range(counts[t]):
-            call(joint.model, joint.argument, joint.row)
+def each_step(name: str, task: tasks.Task) -> None:
+    for components in (1, "auto", 8):
+        times = []
+        for seed in range(3):  # The median leaves out compiling.
+            whole, _ = timed(partial(task.run, seed, components=components))
+            live, _ = timed(partial(_live, task.filter(seed, components=components), task.y[:1000]))
+            times.append([whole / len(task.y), live / 1000])
+        run, update = 1e6 * np.median(times, axis=0)
+        print(f"{name}, components={components}: run {run:.1f} µs a step, update {update:.0f} µs", flush=True)
 
 
-def overhead(name: str, task: tasks.Task) -> None:
-    steps, times = len(task.y), []
-    for seed in range(4):  # The first round compiles.
-        tracker = task.filter(seed, n=10)
-        whole, tree = timed(partial(tracker.run, {"y": task.y}, progressbar=False))
-        counts = tree["sample_stats/n_evals"].data.sum(axis=(0, 1))
-        y, states = (a.reshape(steps, -1).astype(float) for a in (task.y, tree["filtered/x_mean"].data))
-        core = tracker._tracker
-        bare, _ = timed(
-            partial(_evaluate, core.joint, core.memory.data, tracker._observed, y, states, counts)
-        )
-        live = task.filter(seed, n=10)
-        updates, _ = timed(lambda: [live.update({"y": row}).time for row in task.y[:2000]])  # noqa: B023
-        times.append([whole / steps, bare / steps, updates / 2000])
-    whole, bare, update = 1e6 * np.median(times[1:], axis=0)
+def many_states(states: int) -> None:
+    task, laplace = tasks.poisson_dynamics(states, 1000)
+    rounds = [(timed(partial(task.run, seed)), timed(laplace)) for seed in range(5)]
+    ratio = np.median([ours[0] / theirs[0] for ours, theirs in rounds])
+    error = np.mean([task.rmse(moments(ours[1])[0]) for ours, _ in rounds])
     print(
-        f"{name}: run {whole:.1f} µs a step, {whole / bare:.2f} times its bare evaluations; update "
-        f"{update:.0f} µs"
+        f"{states} Poisson-driven states: {ratio:.2f} times the Laplace filter's time, with rmse {error:.4f} "
+        f"against {task.rmse(rounds[0][1][1][0]):.4f}"
     )
 
 
-def with_particles(task: tasks.Task, seed: int, count: int) -> tuple[np.ndarray]:
-    """The package's own loop, adaptive resampling and moments, on the task's NumPy model."""
-    import particles
-
-    rng = np.random.default_rng(seed)
-    np.random.seed(seed)  # noqa: NPY002  (the package resamples with NumPy's global generator)
-
-    class Model(particles.FeynmanKac):
-        def M0(self, N: int) -> np.ndarray:
-            return task.move(rng.normal(*task.start, size=(N, *task.truth.shape[1:])), rng)
-
-        def M(self, t: int, xp: np.ndarray) -> np.ndarray:
-            return task.move(xp, rng)
-
-        def logG(self, t: int, xp: np.ndarray, x: np.ndarray) -> np.ndarray:
-            return task.log_likelihood(x, task.y[t])
-
-    smc = particles.SMC(fk=Model(len(task.y)), N=count, collect=[particles.collectors.Moments()])
-    smc.run()
-    return (np.array([moments["mean"] for moments in smc.summaries.moments]),)
-
-
-def equal_error(name: str, task: tasks.Task, error: Callable[[np.ndarray], float], seeds: int) -> None:
-    """Each rival gets the fewest particles of a doubling series that match the filter's mean error."""
-
-    def measure(job: Callable[[int], Any]) -> np.ndarray:
-        runs = [timed(partial(job, seed)) for seed in range(seeds)]
-        return np.array([np.median([t for t, _ in runs]), np.mean([error(result[0]) for _, result in runs])])
-
-    rivals: dict[str, Any] = {"NumPy bootstrap": tasks.Task.bootstrap}
-    if importlib.util.find_spec("particles"):
-        rivals["particles"] = with_particles
-    ours, goal = measure(partial(task.sampled, n=10))
-    for rival, job in rivals.items():
-        for count in 50 * 2 ** np.arange(7):
-            theirs, reached = measure(partial(job, task, count=count))
-            if reached <= goal:
-                break
-        print(
-            f"{name}: error {goal:.3g} at n = 10, in {ours / theirs:.3f} of the time of {rival} with {count} "
-            f"particles (error {reached:.3g})",
-            flush=True,
-        )
-
-
 def growth() -> None:
-    task = tasks.volatility(10**6)
-    for steps in (10**4, 10**5, 10**6):
-        seconds, _ = timed(partial(task.filter(0, n=10).run, {"y": task.y[:steps]}, progressbar=False))
-        print(f"run of {steps:,} steps: {1e6 * seconds / steps:.2f} µs a step")
-    tracker, resident = task.filter(0, n=10), []
-    for part in np.split(task.y[:100_000], 10):
-        for row in part:
-            tracker.update({"y": row})
+    task = tasks.volatility(steps=10**6)
+    for method, lengths in (("run", (10**4, 10**5, 10**6)), ("smooth", (10**3, 10**3, 10**4))):
+        for steps in lengths:
+            job = getattr(task.filter(0), method)
+            seconds, _ = timed(partial(job, {"y": task.y[:steps]}, progressbar=False))
+            print(f"{method} of {steps:,} steps: {1e6 * seconds / steps:.1f} µs a step")
+    tracker, resident = task.filter(0, components=8), []
+    for part in np.split(task.y[:50_000], 5):
+        _live(tracker, part)
         resident.append(psutil.Process().memory_info().rss)
-    print(f"memory grew by {(resident[-1] - resident[0]) / 1e3:,.0f} kB from update 10,000 to 100,000")
+    print(f"memory grew by {(resident[-1] - resident[0]) / 1e3:,.0f} kB from update 10,000 to 50,000")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--arena", type=Path)
     folder = parser.parse_args().arena
-    overhead("volatility", tasks.volatility(50_000))
-    small = tasks.volatility(5000)
-    exact, sd = Volatility().exact(small.y)
-    equal_error("volatility", small, lambda mean: np.mean(((mean - exact) / sd) ** 2), 3)
-    growth()
+    warnings.simplefilter("ignore", nsh.SamplingWarning)
+    each_step("volatility", tasks.volatility(steps=20_000))
     if folder:
-        arena = tasks.arena(folder)
-        overhead("arena", arena)
-        equal_error("arena", arena, arena.median_error, 3)
+        each_step("arena", recordings.arena(folder))
+    many_states(30)
+    many_states(50)
+    growth()

@@ -12,9 +12,9 @@ _ADVISED_COMPONENTS = 8
 
 def lost(engine: Engine, when: str) -> str:
     advice = "Check the model's noise and `initial`, and the data for outliers."
-    if engine.tracker.memory.non_gaussian[0]:
-        options = engine.options
-        wanted = _ADVISED_COMPONENTS if options.auto else max(_ADVISED_COMPONENTS, 2 * options.components)
+    options = engine.options
+    if engine.tracker.memory.non_gaussian[0] and options.propagate and not options.raw:
+        wanted = max(_ADVISED_COMPONENTS, 2 * options.components)
         advice = (
             f"Set components={wanted} to keep more hypotheses alive. If that does not help, the state moves "
             "further than the model's noise or `initial` allows."

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._filtering.decode import DECODERS, new_decoding
+from nsh_pymc._filtering.expand import RESTARTS
 from nsh_pymc._filtering.hypotheses import MAX_DEPTH, new_hypotheses
 from nsh_pymc._filtering.joint import Frame, Joint, as_target
 from nsh_pymc._filtering.laplace import new_laplace
@@ -14,8 +15,8 @@ from nsh_pymc._filtering.lost import Watch
 from nsh_pymc._filtering.merge import new_merging
 from nsh_pymc._filtering.mixture import Dynamics, Mixture
 from nsh_pymc._filtering.pinned import pin
+from nsh_pymc._filtering.refine import MOST_SLICES
 from nsh_pymc._filtering.second_mode import Search
-from nsh_pymc._filtering.split import PIECES
 from nsh_pymc._filtering.tracker import History, Memory, Plan, Tracker
 from nsh_pymc._kernels.state import new_chain
 from nsh_pymc._model.layout import Layout
@@ -30,6 +31,8 @@ _WHOLE = {
     "belief.regime",
     "learner.steps",
 }
+# Room for slices, for each component. It falls with the dimension, as merging them costs its cube.
+_SLICE_ROOM, _FEWEST_SLICES, _DIMENSIONS_AT_FULL_ROOM = 24, 2, 6
 
 
 class Options(NamedTuple):
@@ -64,15 +67,18 @@ class Sizes(NamedTuple):
 def sizes_of(step: OneStep, options: Options) -> Sizes:
     inputs = step.values if step.linear else step.states.size
     cases, components = len(step.cases.values), options.components * len(step.cases.regimes)
-    hypotheses = 1
+    position, hypotheses = step.offsets + inputs * options.propagate, 1
     if components * cases > 1:
         components += 1  # For a rival.
-        modes = 2 if step.values else 1
-        hypotheses = components * (modes * cases + 4 * PIECES) + PIECES
+        hypotheses = components * cases
+        if position:
+            slices = _SLICE_ROOM * min(_DIMENSIONS_AT_FULL_ROOM / position, 1) ** 2
+            hypotheses *= 2 + RESTARTS * (step.offsets < position)
+            hypotheses += components * max(int(slices), _FEWEST_SLICES) + MOST_SLICES
     return Sizes(
         carried=step.states.size,
         inputs=inputs,
-        position=step.offsets + inputs * options.propagate,
+        position=position,
         row=step.outputs + step.offsets + inputs,
         learned=step.learned.size,
         components=components,
@@ -91,9 +97,22 @@ def new_state(step: OneStep, sizes: Sizes) -> tuple[np.ndarray, dict[str, np.nda
         | {"axes": (k, d, d), "score": (k, p), "tangent": (k, d - step.offsets, p)},
         "chain": {"z": (d,)},
         "search": {"success_rate": (1,), "usual_height": (2,)},
-        "watch": {"surprise": (1,), "lead": (1,), "rivals": (1,), "rival": (c,), "low": (c,), "high": (c,)},
-        "learner": {"steps": (1,), "correlation": coupled, "error": coupled}
-        | dict.fromkeys(("scale", "power", "curvature", "variance"), (p,)),
+        "watch": {
+            "surprise": (1,),
+            "lead": (1,),
+            "rivals": (1,),
+            "age": (1,),
+            "rival": (c,),
+            "low": (c,),
+            "high": (c,),
+        },
+        "learner": {
+            "steps": (1,),
+        }
+        | dict.fromkeys(("correlation", "cross_information", "error"), coupled)
+        | dict.fromkeys(
+            ("scale", "power", "curvature", "squares", "fourths", "information", "variance"), (p,)
+        ),
     }
     layout = Layout(
         {f"{group}.{k}": shape for group, fields in groups.items() for k, shape in fields.items()}
@@ -161,6 +180,8 @@ def new_tracker(
         rate=options.learning_rate,
         columns=step.data.columns(step.roles.learn),
         steer=step.steer,
+        array=np.repeat(np.arange(len(step.roles.learn)), [prod(s) for s in step.learned.shapes.values()]),
+        pooled=np.zeros((len(step.roles.learn), 2)),
         before=np.zeros(p),
         nudge=np.zeros(p),
         unit=np.zeros(p),

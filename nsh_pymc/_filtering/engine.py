@@ -93,7 +93,11 @@ class Engine:
         while status == HANDED_OVER:
             loop = several if tracker.memory.hold[0] else single
             status = loop.advance(tracker, self.rng, table, series.columns, history, offset + self.time)
-        self.guard.check()
+        try:
+            self.guard.check()
+        except Exception as error:
+            error.add_note(f"{series.place} {self.time}: the model raised this.")
+            raise
         if status != FOUND:
             raise ValueError(f"{series.place} {self.time}: {self._explain(status)}")
 

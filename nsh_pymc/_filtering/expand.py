@@ -1,72 +1,36 @@
 """From a mixture belief and an observation to hypotheses: a Gaussian sum filter (Alspach and Sorenson 1972).
 
-Each component meets each case of the discrete variables. A second mode makes another hypothesis. Then, while
-there is room, the one that is least Gaussian for its weight is split.
+Each component meets each case of the discrete variables, and each mode of the result makes a hypothesis.
+Those that are not Gaussian are then cut into slices.
 """
 
 import numpy as np
 
-from nsh_pymc._filtering.hypotheses import GAUSSIAN, MAX_DEPTH, heaviest, move, summarise
-from nsh_pymc._filtering.laplace import FOUND, IMPOSSIBLE, STARTS, locate, probe
-from nsh_pymc._filtering.learn import measure_shift
+from nsh_pymc._filtering.hypotheses import GAUSSIAN, discount_overlaps, heaviest, squared_distance
+from nsh_pymc._filtering.laplace import FOUND, IMPOSSIBLE, STARTS
 from nsh_pymc._filtering.matrices import copy_rows, fill
-from nsh_pymc._filtering.mixture import set_case, set_prior
-from nsh_pymc._filtering.second_mode import find_second_mode, measure_jump
-from nsh_pymc._filtering.split import PIECES, split
+from nsh_pymc._filtering.refine import fit_hypothesis, refine
+from nsh_pymc._filtering.second_mode import NEGLIGIBLE, find_second_mode, note_search
 from nsh_pymc._filtering.tracker import GROSS_MISFIT, HOLD, Tracker
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import copy
 
+RESTARTS = 4
+"""Fits from other previous states, for each component. They find modes that the lines miss."""
+
 _FEW_STARTS = 8  # A hypothesis may well be impossible. All starts are tried only if every one seems so.
 _LEAST_LINES, _EAGERNESS = 0.1, 100.0  # Lines in search of a second mode, and more by the rate of success.
-_APART = 2.0  # In sds. A second mode that is nearer is the first again.
-_RELEVANT = (
-    -5.0
-)  # The log weight, relative to the heaviest, above which a hypothesis keeps the mixture going.
-_WORTH_SPLITTING = 0.001  # The least misfit.
-
-
-@kernel
-def load(tracker: Tracker, h: int) -> None:
-    """Make hypothesis `h` the joint's target."""
-    found, joint, parent = tracker.found, tracker.joint, tracker.found.parent[h]
-    set_prior(tracker.dynamics, tracker.belief, parent, joint)
-    set_case(tracker.dynamics, tracker.belief.regime[parent], found.case[h], tracker.memory.data)
-    joint.depth[0] = found.depth[h]
-    copy_rows(found.windows[h, : found.depth[h]], joint.windows)
-
-
-@kernel
-def _fit(tracker: Tracker, h: int, starts: int, rng: np.random.Generator) -> int:
-    """Fit hypothesis `h`, from its own centre and axes."""
-    plan, joint, fit, found, learner = (
-        tracker.plan,
-        tracker.joint,
-        tracker.fit,
-        tracker.found,
-        tracker.learner,
-    )
-    n_evals, learned = tracker.chain.n_evals, learner.columns.size
-    load(tracker, h)
-    copy(found.centre[h], fit.centre)
-    copy_rows(found.axes[h], fit.axes)
-    status = locate(joint, fit, starts, n_evals, rng)
-    if status != FOUND:
-        return status
-    if learned:  # The score of a scale is quadratic, and its mean needs differences along the final axes.
-        fill(1.0, fit.reach)
-        probe(joint, fit, n_evals)
-        measure_shift(joint, fit, learner, plan.carried, tracker.memory.data, found.shift[h], n_evals)
-    summarise(joint, fit, plan.values, found, h)
-    for i in range(learned):
-        found.mean[h, fit.low.size - learned + i] += tracker.belief.score[found.parent[h], i]
-    return FOUND if np.isfinite(found.log_weight[h]) else IMPOSSIBLE
+_RESTARTS_PER_LINE = 0.4  # A restart costs several lines.
+_MOST_LENDERS = 6  # With 24 restarts, a mode that draws in a tenth of them is missed once in twelve.
+_RESTART_SPREAD = 1.5  # In the belief's sds, as it is in its tails that modes are missed.
+_APART = 2.0  # In sds. A mode that is nearer to another is that one again.
+_RELEVANT = 5.0  # A hypothesis whose log weight is within this of the heaviest keeps the mixture going.
 
 
 @kernel
 def _begin(tracker: Tracker, k: int, case: int, axes: np.ndarray) -> int:
     found, h = tracker.found, tracker.found.used[0]
-    found.parent[h], found.case[h], found.depth[h] = k, case, 0
+    found.parent[h], found.case[h], found.depth[h], found.lineage[h] = k, case, 0, 0
     found.log_prior[h] = tracker.belief.log_weight[k]
     fill(0.0, found.centre[h])
     copy_rows(axes, found.axes[h])
@@ -74,71 +38,67 @@ def _begin(tracker: Tracker, k: int, case: int, axes: np.ndarray) -> int:
 
 
 @kernel
-def _add_second_mode(tracker: Tracker, h: int, rng: np.random.Generator) -> bool:
-    """Look beyond hypothesis `h`, which was the last to be fitted."""
-    found, search, fit = tracker.found, tracker.search, tracker.fit
-    lines = _LEAST_LINES + _EAGERNESS * search.success_rate[0]
-    values, n_evals = tracker.plan.values, tracker.chain.n_evals
-    if (
-        fit.angles.size
-        or find_second_mode(tracker.joint, fit, search, values, lines, n_evals, rng) == -np.inf
-    ):
+def _keep_if_new(tracker: Tracker, first: int, rng: np.random.Generator) -> bool:
+    """Fit the hypothesis just begun, and keep it if it adds a mode to those from `first` on."""
+    found, h = tracker.found, tracker.found.used[0]
+    if fit_hypothesis(tracker, h, 1, rng) != FOUND:
         return False
-    other = _begin(tracker, found.parent[h], found.case[h], found.axes[h])
-    copy(search.other, found.centre[other])
-    if _fit(tracker, other, 1, rng) != FOUND:
-        return False
-    copy(fit.centre, search.other)
-    apart = measure_jump(found.centre[h], found.axes[h], search) > _APART
-    found.used[0] += apart
-    return apart
+    for known in range(first, h):
+        near = squared_distance(found, known, found.mode[h], tracker.search.jump) < _APART**2
+        if near or found.log_weight[h] < found.log_weight[known] - NEGLIGIBLE:
+            return False
+    found.lineage[first], found.lineage[h] = 1, 1 + h - first
+    found.used[0] += 1
+    return True
 
 
 @kernel
-def _split_worst(tracker: Tracker, rng: np.random.Generator) -> bool:
-    """Split a hypothesis, if any is worth it."""
-    found, joint, count = tracker.found, tracker.joint, tracker.found.used[0]
-    worst, need = -1, _WORTH_SPLITTING
-    for h in range(count):
-        own = found.misfit[h]
-        if own > need and found.depth[h] < MAX_DEPTH:
-            worst, need = h, own
-    if worst < 0 or count + PIECES > len(found.parent):
-        return False
-    split(found, worst, joint.argument.size - joint.mean.size, tracker.fit, tracker.search)
-    for piece in range(count, count + PIECES):
-        if _fit(tracker, piece, 1, rng) != FOUND:
-            found.misfit[worst] = 0.0  # Leave it whole.
-            return True
-    move(found, count + PIECES - 1, worst)
-    found.used[0] += PIECES - 1
-    return True
+def _add_modes(tracker: Tracker, h: int, rng: np.random.Generator) -> None:
+    """Look beyond hypothesis `h`, which was the last to be fitted."""
+    found, search, joint = tracker.found, tracker.search, tracker.joint
+    lines, offsets = _LEAST_LINES + _EAGERNESS * search.success_rate[0], joint.argument.size - joint.mean.size
+    restarts = 0
+    if len(joint.tangent) and found.misfit[h] > GAUSSIAN:
+        shares = len(tracker.belief.mean) // tracker.belief.used[0]  # Unused components lend their restarts.
+        if tracker.fit.doubtful[0] or (shares > 1 and found.misfit[h] > GROSS_MISFIT):
+            restarts = RESTARTS * min(shares, _MOST_LENDERS)
+        elif offsets:
+            restarts = min(int(_RESTARTS_PER_LINE * lines + rng.random()), RESTARTS)
+    values, n_evals, k = tracker.plan.values, tracker.chain.n_evals, found.parent[h]
+    if find_second_mode(joint, tracker.fit, search, values, lines, n_evals, rng) > -np.inf:
+        copy(search.other, found.centre[_begin(tracker, k, found.case[h], found.axes[h])])
+        _keep_if_new(tracker, h, rng)
+    for _ in range(restarts):
+        start = found.centre[_begin(tracker, k, found.case[h], tracker.belief.axes[k])]
+        for j in range(offsets, start.size):
+            start[j] = _RESTART_SPREAD * rng.standard_normal()
+        note_search(search, _keep_if_new(tracker, h, rng))
 
 
 @kernel
 def expand(tracker: Tracker, rng: np.random.Generator) -> int:
     """Fill `tracker.found`. Return FOUND, or why there is no hypothesis."""
-    plan, memory, belief, found = tracker.plan, tracker.memory, tracker.belief, tracker.found
+    memory, belief, found = tracker.memory, tracker.belief, tracker.found
     found.used[0], failure, needed = 0, IMPOSSIBLE, -np.inf
     for starts in (_FEW_STARTS, STARTS):
         for k in range(belief.used[0]):
             for case in range(len(tracker.dynamics.values)):
                 h = _begin(tracker, k, case, belief.axes[k])
-                status = _fit(tracker, h, starts, rng)
+                status = fit_hypothesis(tracker, h, starts, rng)
                 failure = max(failure, status)
                 if status == FOUND:
                     found.used[0] += 1
                     memory.non_gaussian[0] |= found.misfit[h] > GAUSSIAN
-                    if _add_second_mode(tracker, h, rng) or found.misfit[h] > GROSS_MISFIT:
+                    if not tracker.fit.angles.size:  # Each turn would be another mode.
+                        _add_modes(tracker, h, rng)
+                    if found.lineage[h] or found.misfit[h] > GROSS_MISFIT:
                         needed = max(needed, found.log_weight[h])
         if found.used[0]:
             break
     if not found.used[0]:
         return failure
-    if needed > found.log_weight[heaviest(found.log_weight, found.used[0])] + _RELEVANT:
+    if needed > found.log_weight[heaviest(found.log_weight, found.used[0])] - _RELEVANT:
         memory.hold[0] = max(memory.hold[0], HOLD)
-    room = plan.components * len(tracker.dynamics.regimes)
-    for _ in range(room // max(found.centre.shape[1], 1) + max(room - belief.used[0], 0)):
-        if not _split_worst(tracker, rng):
-            break
+    refine(tracker, rng)
+    discount_overlaps(found, tracker.search.jump)
     return FOUND

@@ -194,6 +194,9 @@ def read(step: OneStep, given: Any, time: int, series: bool, place: str = "Time 
             faults["is NaN, but only the `observed` data of a distribution can be missing"] = np.isnan(array)
         if name in step.whole:
             faults["is not a whole number"] = np.floor(array) < array
+        if (kind := step.integers.get(name)) is not None:
+            low, high = (0, 1) if kind.kind == "b" else (np.iinfo(kind).min, np.iinfo(kind).max)
+            faults[f"does not fit the {kind} of its pm.Data"] = (array < low) | (array >= high + 1)
         for fault, found in faults.items():
             if found.any():
                 t, *index = np.argwhere(found)[0].tolist()

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._filtering.joint import Joint, evaluate
-from nsh_pymc._filtering.matrices import fill, wrap
+from nsh_pymc._filtering.matrices import fill, scale, wrap
 from nsh_pymc._native.jit import kernel
-from nsh_pymc._native.linalg import add, cholesky, combine, copy, dot, project, solve
+from nsh_pymc._native.linalg import add, cholesky, combine, copy, dot, project
 
 FOUND, IMPOSSIBLE, UNBOUNDED = range(3)
 
@@ -23,8 +23,10 @@ _NEAR = 0.5  # In sds. Curvature that was measured further than this from the mo
 _RESCALED = 2.0  # as is curvature that was measured over a span wrong by more than this factor.
 _ARRIVED = 0.1  # In sds. A shorter Newton step is not worth an evaluation.
 _ARMIJO = 0.1  # The share of its promised gain that a step must deliver.
-_QUASI_NEWTON_STEPS = 3  # On the last fit's curvature, before any is measured.
+_QUASI_NEWTON_STEPS = 3  # On the last fit's curvature, before any is measured. More where measuring is dear.
 _MAX_ROUNDS, _MAX_STALLS = 200, 20  # Of measuring the curvature: in all, and without moving.
+_USUAL_ROUNDS = 5  # A Gaussian takes two, and a log-concave target seldom more than four.
+_NARROWED = 3.0  # A fit this much narrower than the last leaves room in the belief for other modes.
 _RADII, _RADIUS_GROWTH = 200, 1.05  # Random starts sweep from a quarter of an sd to 4,000 sds.
 _RETREATS, _RETREAT = 4, 8.0  # A probe that meets a wall is shortened so often, by this factor.
 _DOUBLINGS = 60  # Of the damping that makes a curvature positive. More would pass double precision.
@@ -36,7 +38,8 @@ class Laplace(NamedTuple):
     `row` is the evaluation at the centre. `slopes` and `bends` (axis, row) are its first and second
     differences, over `reach` sds, and `quartic` is the fourth-order part of the log density there. `low` and
     `high` bound the outputs that were seen nearby, and `walled` says that the density vanishes nearby.
-    `angles` index the outputs that lie on a circle. The rest is scratch.
+    `doubtful` says that the mode may be one of several: the curvature kept changing on the way, or the belief
+    was far vaguer than the fit. `angles` index the outputs that lie on a circle. The rest is scratch.
     """
 
     centre: np.ndarray
@@ -50,6 +53,7 @@ class Laplace(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     walled: np.ndarray
+    doubtful: np.ndarray
     angles: np.ndarray
     force: np.ndarray
     trial: np.ndarray
@@ -62,7 +66,10 @@ def new_laplace(d: int, outputs: int, width: int, angles: np.ndarray) -> Laplace
     shapes |= dict.fromkeys(("axes", "curvature", "factor"), (d, d))  # type: ignore[arg-type]
     shapes |= dict.fromkeys(("slopes", "bends"), (d, width))  # type: ignore[arg-type]
     shapes |= {"logp": (1,), "row": (width,), "low": (outputs,), "high": (outputs,)}
-    return Laplace(walled=np.zeros(1, bool), angles=angles, **{k: np.zeros(v) for k, v in shapes.items()})
+    walled, doubtful = np.zeros((2, 1), bool)
+    return Laplace(
+        walled=walled, doubtful=doubtful, angles=angles, **{k: np.zeros(v) for k, v in shapes.items()}
+    )
 
 
 @kernel
@@ -107,8 +114,7 @@ def _climb(joint: Joint, fit: Laplace, n_evals: np.ndarray, enough: float) -> fl
             return length
         shrink = max(gain / (2 * (gain + fit.logp[0] - logp)), _ARMIJO)  # To the top of the parabola.
         length, gain = length * shrink, gain * shrink
-        for i in range(force.size):
-            force[i] *= shrink
+        scale(shrink, force)
     return 0.0
 
 
@@ -142,11 +148,9 @@ def probe(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> None:
                 step /= _RETREAT
         if span:
             fit.quartic[j] = fall / 2 + dot(fit.axes[j], slope[outputs:]) * span / 8
-            for i in range(row.size):
-                slope[i] *= 1 / span
+            scale(1 / span, slope)
         else:  # The axis is far too long.
-            for i in range(fit.trial.size):
-                fit.axes[j, i] *= step
+            scale(step, fit.axes[j])
 
 
 @kernel
@@ -154,7 +158,8 @@ def _whiten(fit: Laplace) -> float:
     """Whiten the axes and slopes by the curvature. Return the largest factor by which a span was wrong."""
     curvature, factor, d = fit.curvature, fit.factor, fit.centre.size
     for j in range(d):
-        project(fit.axes, fit.slopes[j, fit.low.size :], curvature[j])
+        for k in range(d):
+            curvature[j, k] = dot(fit.axes[k, : k + 1], fit.slopes[j, fit.low.size :])
     for j in range(d):
         for k in range(j + 1):
             curvature[j, k] = -(curvature[j, k] + curvature[k, j]) / 2
@@ -165,10 +170,14 @@ def _whiten(fit: Laplace) -> float:
         for j in range(d):
             curvature[j, j] += fit.force[j]
             fit.force[j] *= 2
-    solve(factor, fit.axes)
-    solve(factor, fit.slopes)
     worst = 1.0
-    for j in range(d):
+    for j in range(d):  # Forward substitution, of only the entries that are needed.
+        axis, slope = fit.axes[j], fit.slopes[j, : fit.low.size]
+        for k in range(j):
+            add(-factor[j, k], fit.axes[k], axis[: k + 1])
+            add(-factor[j, k], fit.slopes[k], slope)
+        scale(1 / factor[j, j] if factor[j, j] else 0.0, axis)
+        scale(1 / factor[j, j] if factor[j, j] else 0.0, slope)
         fit.reach[j] *= factor[j, j]
         worst = max(worst, fit.reach[j], 1 / fit.reach[j])
     return worst
@@ -195,12 +204,21 @@ def locate(joint: Joint, fit: Laplace, starts: int, n_evals: np.ndarray, rng: np
 
 
 @kernel
+def _narrowest(joint: Joint, fit: Laplace) -> float:
+    """The least share of the belief's sd that the axes leave."""
+    least = 1.0
+    for j in range(joint.argument.size - joint.mean.size, fit.centre.size):
+        least = min(least, fit.axes[j, j])
+    return least
+
+
+@kernel
 def _newton(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> int:
-    for _ in range(_QUASI_NEWTON_STEPS):
+    for _ in range(max(_QUASI_NEWTON_STEPS, fit.centre.size // 2)):
         if not _climb(joint, fit, n_evals, _NEAR):
             break
-    stalls = 0
-    for _ in range(_MAX_ROUNDS):
+    stalls, guessed = 0, _narrowest(joint, fit)
+    for turn in range(_MAX_ROUNDS):
         for j in range(fit.reach.size):
             # Halfway to the last span, on a log scale, or too long and too short spans can alternate.
             fit.reach[j] = np.sqrt(fit.reach[j]) if stalls > 1 else 1.0
@@ -211,5 +229,6 @@ def _newton(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> int:
         if _climb(joint, fit, n_evals, _ARRIVED) < _NEAR:
             stalls += 1
             if wrong < _RESCALED or stalls > _MAX_STALLS:
+                fit.doubtful[0] = turn >= _USUAL_ROUNDS or _narrowest(joint, fit) < guessed / _NARROWED
                 return FOUND
     return UNBOUNDED

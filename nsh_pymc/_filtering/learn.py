@@ -5,7 +5,9 @@ process noise could not be told from observation noise.
 
 A parameter's information is the lesser of two running averages. The squared score is right near the optimum,
 where EM's own curvature is too high and makes it creep. That curvature is right far away, where the score is
-huge.
+huge. Neither is right before the parameter has been put to the test: a neuron that is rarely driven has
+almost no information, and Newton's steps would push it away from the data for good. So an element of an array
+borrows the mean information of the others until it has had enough informative steps of its own.
 """
 
 from typing import NamedTuple
@@ -32,24 +34,32 @@ _FIRST_GAIN, _GAIN_STEPS, _GAIN_DECAY = 0.2, 25, 0.85  # A power in (1/2, 1], as
 _BOLD_GAIN = 0.01  # Above this gain steps are plain EM's, as bolder ones can drive an sd to 0 for good.
 _PRIOR_PRECISION = 10.0  # Of a parameter before any data, in units of its size.
 _LONGEST_STEP = 0.1  # In the same units.
+_INFORMATIVE_STEPS = 10.0  # What is borrowed falls by a factor of e with each so many.
 _RIDGE, _RIDGE_STEPS = 0.03, 30  # Correlations are halved while they rest on this many steps a parameter.
 
 
 class Learner(NamedTuple):
     """The parameters are ``data[columns]``, of rough size `scale`. Those that `steer` enter the dynamics.
 
-    `power`, `curvature` and `correlation` are running averages over `steps` steps. `variance` and, for few
-    parameters, `error` (parameter, parameter) describe their errors. The rest is scratch.
+    `power`, `curvature` and `correlation` are running averages over `steps` steps, and `squares` and
+    `fourths` are sums of powers of the score. `information` and `variance` describe the errors, as do the
+    matrices `cross_information` and `error` for few parameters. `array` numbers the `pm.Data` that each is
+    in. The rest is scratch.
     """
 
     rate: float
     columns: np.ndarray
     steer: np.ndarray
+    array: np.ndarray
     scale: np.ndarray
     steps: np.ndarray
     power: np.ndarray
     curvature: np.ndarray
+    squares: np.ndarray
+    fourths: np.ndarray
     correlation: np.ndarray
+    information: np.ndarray
+    cross_information: np.ndarray
     variance: np.ndarray
     error: np.ndarray
     before: np.ndarray
@@ -57,6 +67,7 @@ class Learner(NamedTuple):
     unit: np.ndarray
     step: np.ndarray
     matrices: np.ndarray
+    pooled: np.ndarray
 
 
 @kernel
@@ -119,21 +130,26 @@ def _correlation(learner: Learner, i: int, j: int) -> float:
 
 
 @kernel
-def _track_errors(learner: Learner, gain: float) -> None:
+def _track_errors(learner: Learner, scores: np.ndarray, gain: float, fresh: float) -> None:
     """Pass the errors' covariance through the linearised step, and add the noise of the step itself.
 
     A step of gain G multiplies an error by 1 - G I, where I is the Fisher information of one observation.
+    That is the mean square of the fit's `scores`. Those of the draws would add their Monte Carlo noise to it.
     """
-    unit, change, error = learner.unit, learner.step[:, 0], learner.error
-    factor, kept, work = learner.matrices[0], learner.matrices[1], learner.matrices[2]
-    root = learner.nudge
+    unit, change, error, cross = learner.unit, learner.step[:, 0], learner.error, learner.cross_information
+    factor, kept, work, cap = learner.matrices[0], learner.matrices[1], learner.matrices[2], learner.nudge
+    for i in range(unit.size if np.isfinite(dot(scores, scores)) else 0):
+        learner.information[i] += fresh * (scores[i] ** 2 - learner.information[i])
+        for j in range(len(cross)):
+            cross[i, j] += fresh * (scores[i] * scores[j] - cross[i, j])
     for i in range(unit.size):
-        root[i] = np.sqrt(min(learner.power[i], learner.curvature[i]))
-        learner.variance[i] *= (1 - min(gain * (unit[i] * root[i]) ** 2, 1.0)) ** 2
+        information = min(learner.information[i], learner.curvature[i])
+        cap[i] = np.sqrt(information / learner.information[i]) if information else 0.0
+        learner.variance[i] *= (1 - min(gain * unit[i] ** 2 * information, 1.0)) ** 2
         learner.variance[i] += change[i] ** 2
     for i in range(len(error)):
         for j in range(len(error)):
-            kept[i, j] = unit[i] * root[i] * _correlation(learner, i, j) * root[j]
+            kept[i, j] = unit[i] * cap[i] * cross[i, j] * cap[j]
     solve(factor, kept)
     solve_transposed(factor, kept)
     for i in range(len(error)):
@@ -149,16 +165,34 @@ def _track_errors(learner: Learner, gain: float) -> None:
 
 
 @kernel
+def _pool(learner: Learner) -> None:
+    """Fill `pooled` with each array's total information and its size."""
+    clear(learner.pooled)
+    for i in range(learner.array.size):
+        learner.pooled[learner.array[i], 0] += min(learner.power[i], learner.curvature[i])
+        learner.pooled[learner.array[i], 1] += 1
+
+
+@kernel
+def _borrowed(learner: Learner, i: int) -> float:
+    """Informative steps are counted by Kish's effective sample size, with squared scores for weights."""
+    total, size = learner.pooled[learner.array[i], 0], learner.pooled[learner.array[i], 1]
+    steps = learner.squares[i] ** 2 / learner.fourths[i] if 0 < learner.fourths[i] < np.inf else 0.0
+    return np.exp(-steps / _INFORMATIVE_STEPS) * total / size if size > 1 else 0.0
+
+
+@kernel
 def improve(
     joint: Joint,
     learner: Learner,
     mean: np.ndarray,
+    fitted: np.ndarray,
     w: np.ndarray,
     row: np.ndarray,
     data: np.ndarray,
     n_evals: np.ndarray,
 ) -> None:
-    """Move the parameters, given the outputs' `mean`, and a draw `w` with its `row`."""
+    """Move the parameters, given the outputs' `mean`, that of the `fitted` Gaussians, and a draw's `row`."""
     columns, power, curvature, time = learner.columns, learner.power, learner.curvature, learner.steps[0]
     for i in range(columns.size):
         data[columns[i]] += learner.nudge[i]
@@ -168,6 +202,7 @@ def improve(
     scores = mean[first:]
     gain = min(learner.rate * _FIRST_GAIN / (1 + time / _GAIN_STEPS) ** _GAIN_DECAY, 1.0)
     fresh, caution = max(1 / (time + 1), gain / 2), 1 + gain / _BOLD_GAIN
+    _pool(learner)
     for i in range(columns.size):
         bend = abs((joint.row[first + i] - row[first + i]) / learner.nudge[i])
         learner.unit[i] = learner.step[i, 0] = 0.0
@@ -177,7 +212,9 @@ def improve(
             power[i] += fresh * (scores[i] ** 2 - power[i])
             curvature[i] += fresh * (bend - curvature[i])
             information = max(information, min(caution * power[i], curvature[i]) / 2)
-            prior = _PRIOR_PRECISION / ((time + 1) * _size(learner, i) ** 2)
+            learner.squares[i] += scores[i] ** 2
+            learner.fourths[i] += scores[i] ** 4
+            prior = _PRIOR_PRECISION / ((time + 1) * _size(learner, i) ** 2) + _borrowed(learner, i)
             learner.unit[i] = 1 / np.sqrt(information + prior)
             learner.step[i, 0] = scores[i] * learner.unit[i]
     _decorrelate(learner, scores, fresh)
@@ -185,7 +222,7 @@ def improve(
         longest = _LONGEST_STEP * _size(learner, i)
         learner.step[i, 0] = clip(gain * learner.step[i, 0] * learner.unit[i], -longest, longest)
         data[columns[i]] = learner.before[i] + learner.step[i, 0]
-    _track_errors(learner, gain)
+    _track_errors(learner, fitted[first:], gain, fresh)
     learner.steps[0] += 1
 
 

@@ -13,6 +13,12 @@ def fill(value: float, out: np.ndarray) -> None:
 
 
 @kernel
+def scale(factor: float, out: np.ndarray) -> None:
+    for i in range(out.size):
+        out[i] *= factor
+
+
+@kernel
 def copy_rows(source: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(source)):
         copy(source[i], out[i])
@@ -35,7 +41,8 @@ def gather(source: np.ndarray, which: np.ndarray, out: np.ndarray) -> None:
 def add_outer(weight: float, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """``out += weight * outer(a, b)``."""
     for i in range(len(out)):
-        add(weight * a[i], b, out[i])
+        if a[i]:
+            add(weight * a[i], b, out[i])
 
 
 @kernel

@@ -15,9 +15,7 @@ from nsh_pymc._filtering.mixture import Mixture
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import cholesky, copy
 
-TEMPER = 0.1
-"""The power of the weights. A hypothesis that is e⁻²³ as likely as another counts a tenth as much."""
-
+_TEMPER = 0.05  # The weights' power. A hypothesis that is e⁻⁴⁶ as likely as another counts a tenth as much.
 _HARMLESS = 1e-3  # A merge that costs less is made even if there is room.
 _JITTER = 1e-9  # Of the largest variance, so that singular covariances can be compared.
 
@@ -109,7 +107,7 @@ def _absorb(m: Merging, a: int, b: int) -> None:
 
 @kernel
 def _weigh(m: Merging, a: int, top: float) -> None:
-    m.tempered[a] = max(np.exp(TEMPER * (m.log_weight[a] - top)), np.finfo(np.float64).tiny)
+    m.tempered[a] = max(np.exp(_TEMPER * (m.log_weight[a] - top)), np.finfo(np.float64).tiny)
     m.log_determinant[a] = _log_determinant(m, a, a, 0.0)
 
 

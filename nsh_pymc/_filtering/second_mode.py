@@ -20,9 +20,11 @@ from nsh_pymc._native.target import Target, log_density
 LEAST_EFFORT = 0.01
 """Lines to follow for each draw while none succeeds, and the first guess at the rate of success."""
 
+NEGLIGIBLE = 8.0
+"""A second mode whose log density is this far below the first's is ignored."""
+
 _MOST_EFFORT = 0.4  # After a surprise. A line takes about five evaluations, so this triples a draw's work.
 _EAGERNESS = 10.0  # Effort for each unit of the success rate.
-_NEGLIGIBLE = 8.0  # A second mode whose log density is this far below the first's is ignored.
 _HOPELESS = 300.0  # A line is given up at this depth, or at this many sds.
 _LEVEL, _REFINEMENTS = 0.3, 5  # A top is found when the slope per sd is under this, or after so many tries.
 _SAFEGUARD = 0.2  # Each try keeps this share of the bracket from its ends.
@@ -97,6 +99,11 @@ def effort(search: Search, height: float) -> float:
 
 
 @kernel
+def note_search(search: Search, succeeded: bool) -> None:
+    search.success_rate[0] += (succeeded - search.success_rate[0]) / _SUCCESS_MEMORY
+
+
+@kernel
 def find_second_mode(
     joint: Joint,
     fit: Laplace,
@@ -115,8 +122,8 @@ def find_second_mode(
     for k in range(first, first + min(int(lines + rng.random()), kinds * values)):
         _aim(fit, search.line, k // kinds % values, k % kinds > 1, 1.0 - 2 * (k % 2))
         logp = _follow(joint, fit, search.line, 2 * 2 ** rng.random(), n_evals)
-        found = logp > fit.logp[0] - _NEGLIGIBLE
-        search.success_rate[0] += (found - search.success_rate[0]) / _SUCCESS_MEMORY
+        found = logp > fit.logp[0] - NEGLIGIBLE
+        note_search(search, found)
         if found and logp > best:
             best = logp
             copy(fit.trial, search.other)
@@ -124,13 +131,12 @@ def find_second_mode(
 
 
 @kernel
-def measure_jump(centre: np.ndarray, axes: np.ndarray, search: Search) -> float:
-    """Solve ``other = centre + jump @ axes``, and return its length in sds."""
+def measure_jump(centre: np.ndarray, axes: np.ndarray, search: Search) -> None:
+    """Solve ``other = centre + jump @ axes``."""
     jump = search.jump
     for i in range(len(jump)):
         jump[i, 0] = search.other[i] - centre[i]
     solve_transposed(axes, jump)
-    return np.sqrt(dot(jump[:, 0], jump[:, 0]))
 
 
 @kernel

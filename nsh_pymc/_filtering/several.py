@@ -3,15 +3,16 @@
 import numpy as np
 
 from nsh_pymc._filtering.decode import GRADIENT
-from nsh_pymc._filtering.expand import expand, load
-from nsh_pymc._filtering.hypotheses import Hypotheses, heaviest, normalise
+from nsh_pymc._filtering.expand import expand
+from nsh_pymc._filtering.hypotheses import Hypotheses, heaviest, log_total
 from nsh_pymc._filtering.joint import evaluate
 from nsh_pymc._filtering.laplace import FOUND, UNBOUNDED, covariance, unwrap
 from nsh_pymc._filtering.learn import RETREATS, carry_scores, choose_nudges, improve, retreat
-from nsh_pymc._filtering.lost import THRESHOLD, admit_rival, observe
+from nsh_pymc._filtering.lost import admit_rival, observe
 from nsh_pymc._filtering.matrices import add_gram, add_outer, copy_rows, fill, wrap
 from nsh_pymc._filtering.merge import merge
 from nsh_pymc._filtering.mixture import Mixture, set_case
+from nsh_pymc._filtering.refine import load
 from nsh_pymc._filtering.sampling import adapt_step, draw
 from nsh_pymc._filtering.tracker import HANDED_OVER, HOLD, HOLD_AFTER_LOSS, History, Tracker, finish
 from nsh_pymc._kernels.state import refresh
@@ -69,7 +70,7 @@ def _learn(tracker: Tracker) -> None:
     )
     data, n_evals = tracker.memory.data, tracker.chain.n_evals
     combine(frame.origin, tracker.chain.current.z, frame.axes, frame.w)
-    improve(joint, learner, draws.mean, frame.w, draws.rows[len(draws.rows) - 1], data, n_evals)
+    improve(joint, learner, draws.mean, draws.mean, frame.w, draws.rows[len(draws.rows) - 1], data, n_evals)
     attempt = 0
     for h in range(found.used[0]):
         load(tracker, h)
@@ -178,11 +179,12 @@ def _advance(
         status = expand(tracker, rng)
         if status != FOUND:
             return status
-        log_evidence = normalise(found.log_weight, found.used[0])
+        log_evidence = log_total(found.log_weight, found.used[0])
         best = heaviest(found.log_weight, found.used[0])
         best_regime = belief.regime[found.parent[best]]
         fill(0.0, draws.mean)
         for h in range(found.used[0]):
+            found.log_weight[h] -= log_evidence
             unwrap(fit.angles, found.mean[best], found.mean[h])
             add(np.exp(found.log_weight[h]), found.mean[h], draws.mean)
         for i in range(plan.carried.size):
@@ -203,10 +205,9 @@ def _advance(
             set_case(dynamics, best_regime, found.case[best], memory.data)
             history.lost[t] = observe(watch, found, belief, dynamics, joint, plan.carried, n_evals)
         history.n_components[t], history.n_evals[t], n_evals[0] = belief.used[0], n_evals[0], 0
-        if history.lost[t] and memory.non_gaussian[0] and plan.components > 1:
+        if history.lost[t] and memory.non_gaussian[0] and plan.carried.size:
             memory.hold[0] = HOLD_AFTER_LOSS
-            if watch.lead[0] > THRESHOLD:
-                admit_rival(watch, belief, found.owner[best])
+            admit_rival(watch, belief, found.owner[best])
         if plan.decoder != GRADIENT:
             fill(0.0, draws.mean)
             for k in range(len(draws.rows)):

@@ -7,7 +7,7 @@ from nsh_pymc._filtering.hypotheses import GAUSSIAN, summarise
 from nsh_pymc._filtering.joint import evaluate
 from nsh_pymc._filtering.laplace import FOUND, STARTS, UNBOUNDED, covariance, locate
 from nsh_pymc._filtering.learn import RETREATS, carry_scores, choose_nudges, improve, measure_shift, retreat
-from nsh_pymc._filtering.lost import THRESHOLD, admit_rival, observe
+from nsh_pymc._filtering.lost import admit_rival, observe
 from nsh_pymc._filtering.matrices import clip, copy_rows, fill, gather, wrap
 from nsh_pymc._filtering.mixture import set_prior
 from nsh_pymc._filtering.sampling import adapt_step, draw, raw_frame
@@ -128,7 +128,8 @@ def _learn(tracker: Tracker, rng: np.random.Generator) -> None:
     choose_nudges(learner, data, rng)
     measure_shift(joint, fit, learner, carried, data, tracker.found.shift[0], n_evals)
     combine(frame.origin, tracker.chain.current.z, frame.axes, frame.w)
-    improve(joint, learner, draws.mean, frame.w, draws.rows[len(draws.rows) - 1], data, n_evals)
+    last = draws.rows[len(draws.rows) - 1]
+    improve(joint, learner, draws.mean, tracker.found.mean[0], frame.w, last, data, n_evals)
     for attempt in range(RETREATS):
         n_evals[0] += 1
         if evaluate(joint, fit.centre) > -np.inf:
@@ -176,12 +177,16 @@ def _advance(
         status = locate(joint, fit, STARTS, n_evals, rng)
         if status != FOUND:
             return status
+        doubtful = fit.doubtful[0]
         second = _second_mode(tracker, rng)
         found.used[0], found.parent[0], found.owner[0], found.log_prior[0] = 1, 0, 0, 0.0
         summarise(joint, fit, plan.values, found, 0)
         memory.non_gaussian[0] |= found.misfit[0] > GAUSSIAN
         if plan.auto and (second > -np.inf or found.misfit[0] > GROSS_MISFIT):
             memory.hold[0] = HOLD
+            return HANDED_OVER
+        if plan.auto and doubtful and found.misfit[0] > GAUSSIAN:
+            memory.hold[0] = 1  # The other loop looks further, and goes on only if it finds something.
             return HANDED_OVER
         log_evidence = found.log_weight[0] + np.log1p(np.exp(second - fit.logp[0]))
         found.log_weight[0] = 0.0
@@ -201,10 +206,9 @@ def _advance(
             if learner.columns.size:
                 _learn(tracker, rng)
             history.lost[t] = observe(watch, found, belief, dynamics, joint, plan.carried, n_evals)
-        if history.lost[t] and plan.auto and memory.non_gaussian[0]:
-            memory.hold[0] = HOLD_AFTER_LOSS
-            if watch.lead[0] > THRESHOLD:
-                admit_rival(watch, belief, 0)
+        if history.lost[t] and memory.non_gaussian[0] and len(joint.tangent) and not plan.raw:
+            memory.hold[0] = HOLD_AFTER_LOSS * plan.auto
+            admit_rival(watch, belief, 0)
         history.n_evals[t], n_evals[0] = n_evals[0], 0
         finish(plan, memory, learner, draws, fit.angles, log_evidence, history, t)
     return FOUND

@@ -1,31 +1,32 @@
-"""Splitting a hypothesis that is not Gaussian into three narrower ones.
+"""Cutting a hypothesis that is not Gaussian into slices.
 
-A standard normal along a line is nearly a sum of three normals of half its variance, at the nodes of the
-Gauss-Hermite rule, and has the same first five moments. The ratio of each to the whole is a Gaussian window.
-The windows sum to about 1, so the target times each of them is a piece of the target, to be fitted afresh.
+Gaussian windows at even spacing along a line sum to a constant. So the target times each window is a slice
+of the target, and the slices add up to the whole. Each is narrow enough to be nearly Gaussian, and is fitted
+afresh. Together they integrate the worst direction on a grid, and the rest by Laplace's method.
 """
 
 import numpy as np
 
-from nsh_pymc._filtering.hypotheses import Hypotheses
+from nsh_pymc._filtering.hypotheses import Hypotheses, move
 from nsh_pymc._filtering.laplace import Laplace
-from nsh_pymc._filtering.matrices import add_outer, clear, copy_rows, fill
+from nsh_pymc._filtering.matrices import add_outer, clear, fill
 from nsh_pymc._filtering.second_mode import Search
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, copy, dot, project, solve
 
-PIECES = 3
-_NODES, _WEIGHTS = (0.0, -(1.5**0.5), 1.5**0.5), (2 / 3, 1 / 6, 1 / 6)
+# In the windows' sds. At this spacing, three slices of a Gaussian lie on the nodes of the Gauss-Hermite rule,
+# and hold 99.9% of its mass.
+_SPACING = 6**0.5
 _POWER_ITERATIONS = 8
-_NOISE_SHARE = 0.01  # Keeps a direction eligible that moves only this step's noise.
+_EVERY_DIRECTION = 0.01  # The share of the misfit given to each, for a target that is odd but not skewed.
 
 
 @kernel
 def _direction(found: Hypotheses, h: int, offsets: int, work: np.ndarray, out: np.ndarray) -> None:
     """The unit vector, along the axes, in which the target is least Gaussian.
 
-    Directions count by the share of their prior variance that is left. What the observation has pinned down
-    gains nothing from a split: with a bearing, it is the range that must be split.
+    One in which the prior's variance is all left counts double. What the observation has pinned down gains
+    less from a cut: with a bearing, it is the range that must be cut.
     """
     axes, skew, d = found.axes[h], found.skew[h], out.size
     for j in range(d):
@@ -33,41 +34,48 @@ def _direction(found: Hypotheses, h: int, offsets: int, work: np.ndarray, out: n
     for _ in range(_POWER_ITERATIONS):
         project(skew, out, work)
         for j in range(d):
-            out[j] *= dot(skew[j], skew[j]) + _NOISE_SHARE * found.misfit[h] ** 2
+            out[j] *= dot(skew[j], skew[j]) + _EVERY_DIRECTION * found.misfit[h] ** 2
         for j in range(d):
             add(work[j], skew[j], out)
         fill(0.0, work)
         for j in range(d):
             add(out[j], axes[j, offsets:], work[offsets:])
         for j in range(d):
-            out[j] = _NOISE_SHARE * out[j] + dot(work, axes[j])
+            out[j] += dot(work, axes[j])
         length = np.sqrt(dot(out, out))
         for j in range(d):
             out[j] /= length
 
 
 @kernel
-def split(found: Hypotheses, h: int, offsets: int, fit: Laplace, search: Search) -> None:
-    """Write the pieces of `h` after the last hypothesis, with first guesses. The rest is scratch."""
-    direction, move, normal = fit.force, fit.trial, search.jump
-    d, depth, centre, axes = direction.size, found.depth[h], found.centre[h], found.axes[h]
-    _direction(found, h, offsets, move, direction)
-    fill(0.0, move)
+def middle_slice(found: Hypotheses, h: int, width: float, offsets: int, fit: Laplace, search: Search) -> None:
+    """Write a first guess at it after the last hypothesis. The window's sd is `width` times that of `h`.
+
+    `search.line` is left holding the expected stride from one slice to the next. `fit` is scratch.
+    """
+    direction, stride, normal, new = fit.force, search.line, search.jump, found.used[0]
+    d, axes, window = direction.size, found.axes[h], found.windows[new, found.depth[h]]
+    _direction(found, h, offsets, stride, direction)
+    fill(0.0, stride)
     clear(fit.curvature)
     for j in range(d):
-        add(direction[j], axes[j], move)
-        normal[j, 0], fit.curvature[j, j] = direction[j], 1.0
+        add(direction[j] * _SPACING * width / (1 + width**2), axes[j], stride)
+        normal[j, 0], fit.curvature[j, j] = direction[j] / width, 1.0
     solve(axes, normal)
-    add_outer(1.0, direction, direction, fit.curvature)
+    add_outer(width**-2, direction, direction, fit.curvature)
     cholesky(fit.curvature, fit.factor)
-    for i in range(PIECES):
-        piece, node = found.used[0] + i, _NODES[i]
-        found.parent[piece], found.case[piece], found.depth[piece] = found.parent[h], found.case[h], depth + 1
-        found.log_prior[piece] = found.log_prior[h] + np.log(_WEIGHTS[i] * np.sqrt(2)) + node**2
-        copy_rows(found.windows[h, :depth], found.windows[piece])
-        copy(normal[:, 0], found.windows[piece, depth])
-        found.windows[piece, depth, d] = dot(centre, normal[:, 0]) + 2 * node
-        copy(centre, found.centre[piece])
-        add(node, move, found.centre[piece])
-        copy_rows(axes, found.axes[piece])
-        solve(fit.factor, found.axes[piece])
+    move(found, h, new)
+    copy(normal[:, 0], window)
+    window[d] = dot(found.centre[h], window)
+    found.depth[new] += 1
+    found.log_prior[new] += np.log(_SPACING / np.sqrt(2 * np.pi))
+    solve(fit.factor, found.axes[new])
+
+
+@kernel
+def next_slice(found: Hypotheses, last: int, side: float, stride: np.ndarray) -> None:
+    """Write a first guess at the neighbour of slice `last` after the last hypothesis."""
+    new = found.used[0]
+    move(found, last, new)
+    found.windows[new, found.depth[new] - 1, stride.size] += side * _SPACING
+    add(side, stride, found.centre[new])

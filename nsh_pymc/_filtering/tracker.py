@@ -24,7 +24,7 @@ HANDED_OVER = -1
 GROSS_MISFIT = 1.0
 """With `components="auto"`, a misfit above this starts the mixture."""
 
-HOLD, HOLD_AFTER_LOSS = 50, 1000
+HOLD, HOLD_AFTER_LOSS = 50, 200
 """The steps for which `components="auto"` keeps the mixture after it was last needed.
 
 A filter that was lost needs hypotheses that look negligible, so it cannot tell when one would do again.

@@ -1,6 +1,7 @@
 """A one-step model as a single compiled function of its free variables and its previous state."""
 
 from math import prod
+from threading import RLock
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,6 +26,7 @@ from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 
 _COMPILED: WeakKeyDictionary[pm.Model, dict[str, "OneStep"]] = WeakKeyDictionary()
+_COMPILING = RLock()
 
 
 class Roles(NamedTuple):
@@ -50,10 +52,11 @@ def compiled(model: pm.Model, roles: Roles) -> "OneStep":
     """A `OneStep`, which filters of one model share."""
     shapes = [value.shape for value in current_data(model).values()]
     key = repr((roles, shapes, list(model.named_vars), model.coords))
-    known = _COMPILED.setdefault(model, {})
-    if key not in known:
-        known[key] = OneStep(model, roles)
-    return known[key]
+    with _COMPILING:
+        known = _COMPILED.setdefault(model, {})
+        if key not in known:
+            known[key] = OneStep(model, roles)
+        return known[key]
 
 
 def _vector(shape: tuple[int, ...]) -> Any:
@@ -94,6 +97,8 @@ class OneStep:
         For each learned number, whether it enters the dynamics.
     given, observed, whole
         The names of the data that a step can be given, that are observations, and that must be whole numbers.
+    integers
+        The types of the data that are not floats.
     """
 
     def __init__(self, model: pm.Model, roles: Roles) -> None:
@@ -137,7 +142,8 @@ class OneStep:
         counts = [uncast(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv.dtype.startswith("int")]
         self.given = [k for k in data if k not in (*previous.values(), *self.roles.learn)]
         self.observed = observed_data(model)
-        self.whole = [k for k in data if model[k] in counts or data[k].dtype.kind != "f"]
+        self.integers = {k: value.dtype for k, value in data.items() if value.dtype.kind != "f"}
+        self.whole = [k for k in data if model[k] in counts or k in self.integers]
 
     def _carry_states(self, model: pm.Model) -> None:
         """Choose the space in which each continuous state is carried, and make an input of it there."""
@@ -241,10 +247,8 @@ class OneStep:
 
     def bind(self, guard: Guard, data: np.ndarray) -> Function:
         """The function, which reads the vector `data` at each call. It is valid while `guard` lives."""
-        others = {v: v.get_value() for v in self._native.shared}
-        return self._native.bind(
-            guard, others | {self._floats[name]: view for name, view in self.data.split(data).items()}
-        )
+        with _COMPILING:
+            return self._native.bind(guard, {self._floats[k]: v for k, v in self.data.split(data).items()})
 
     def unconstrain(self, name: str, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of a state where it is carried, to first order."""

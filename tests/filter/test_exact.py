@@ -8,6 +8,7 @@ from scipy import stats
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import nsh_pymc as nsh
+from benchmarks.filter_tasks import switching
 from nsh_pymc._studies._reference_filters import forward_backward, grid_moments
 
 STAY = np.array([[0.95, 0.05], [0.1, 0.9]])
@@ -86,21 +87,7 @@ def test_a_hidden_markov_model_is_the_forward_backward_algorithm():
 
 
 def test_a_switching_model_matches_a_grid():
-    drift, rng = np.array([-0.5, 0.5]), np.random.default_rng(0)
-    with pm.Model() as model:
-        s = pm.Categorical("s", pt.as_tensor(STAY)[pm.Data("s_prev", np.array(0))])
-        x = pm.Normal("x", 0.9 * pm.Data("x_prev", 0.0) + pt.as_tensor(drift)[s], 0.3)
-        pm.Normal("seen", x, 1, observed=pm.Data("y", 0.0))
-    state, regime, y = 0.0, 0, np.zeros(200)
-    for t in range(200):
-        regime = rng.choice(2, p=STAY[regime])
-        state = rng.normal(0.9 * state + drift[regime], 0.3)
-        y[t] = rng.normal(state)
-    grid, regimes = np.tile(np.linspace(-9, 9, 181), 2), np.repeat([0, 1], 181)
-    moves = 0.1 * stats.norm.pdf(grid[:, None], 0.9 * grid + drift[regimes, None], 0.3)
-    exact = forward_backward(
-        np.eye(362)[90], moves * STAY[regimes, regimes[:, None]], stats.norm.logpdf(y[:, None], grid)
-    )
+    model, y, (grid, regimes), exact = switching(0, 200)
     tree = nsh.Filter(model, {"x": "x_prev", "s": "s_prev"}, random_seed=1).smooth(
         {"y": y}, progressbar=False
     )

@@ -155,7 +155,7 @@ def test_bad_settings(new_counter, keywords, message):
         new_counter(**keywords)
 
 
-def test_a_discrete_state_is_refused():
+def test_a_discrete_state_without_a_finite_support_is_refused():
     with pm.Model():
         pm.Poisson("x", pm.Data("x_prev", 1.0))
         with pytest.raises(ValueError, match="x is discrete"):

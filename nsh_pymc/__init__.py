@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nsh_pymc._diagnostics.estimate import estimate
     from nsh_pymc._diagnostics.plots import plot_cost, plot_weights
     from nsh_pymc._diagnostics.summary import summary
+    from nsh_pymc._diagnostics.track_plot import plot_track
     from nsh_pymc._drivers.compiled import Sampler
     from nsh_pymc._drivers.filter import Filter
     from nsh_pymc._drivers.replace import replace_pm_sample
@@ -27,6 +28,7 @@ __all__ = [
     "estimate",
     "neural",
     "plot_cost",
+    "plot_track",
     "plot_weights",
     "replace_pm_sample",
     "sample",
@@ -45,6 +47,7 @@ _HOMES = {
     "compile": "_drivers.sample",
     "estimate": "_diagnostics.estimate",
     "plot_cost": "_diagnostics.plots",
+    "plot_track": "_diagnostics.track_plot",
     "plot_weights": "_diagnostics.plots",
     "replace_pm_sample": "_drivers.replace",
     "sample": "_drivers.sample",

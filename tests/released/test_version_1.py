@@ -38,3 +38,22 @@ def test_a_sweep_can_be_drawn_and_tabulated():
     assert dataset["cost"].sizes == {"sampler": 2, "n": 2, "seed": 2}
     assert "linear_gaussian" in sweep.tables(dataset)
     assert sweep.plot(dataset).axes
+
+
+def test_a_migrated_filter_is_saved_by_name_and_asks_for_its_first_belief(tmp_path):
+    tracker, row = nsh.Filter.load(FOLDER / "filter.pkl"), {"counts": [20, 25]}
+    saved = tracker.__getstate__()
+    assert saved["nsh_format_version"] == 2 and "belief.mean" in saved["arrays"]
+    tracker.save(tmp_path / "again.pkl")
+    again = nsh.Filter.load(tmp_path / "again.pkl")
+    np.testing.assert_array_equal(again.update(row).draws["x"], tracker.update(row).draws["x"])
+    assert tracker.forecast(3)["filtered"]["time"].values.tolist() == [41, 42, 43]
+    with pytest.raises(ValueError, match="did not keep the first belief"):
+        tracker.reset()
+    tracker.reset(initial={})
+    assert tracker.smooth([{"counts": [[20, 25]] * 3}], progressbar=False)["smoothed"].sizes["time"] == 3
+
+
+def test_a_filter_result_can_be_drawn():
+    axes = nsh.plot_track(xr.load_datatree(FOLDER / "filter_result.nc")).axes
+    assert [ax.get_ylabel() for ax in axes] == ["observed", "gain", "x[a]", "x[b]", "slope"]

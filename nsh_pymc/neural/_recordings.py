@@ -8,24 +8,54 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from nsh_pymc.theory._arguments import as_floats
+
 _SPACING = 1.43  # Of knots, in widths. Gaussians this close sum to a constant, to one part in 10,000.
 _MAX_KNOTS = 100_000
 
 
+def _from_trains(trains: Any) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    """The time and unit of each spike, and all the units. A pynapple `Ts` keeps its times in `t`."""
+    by_unit = dict(trains.items() if hasattr(trains, "items") else enumerate(trains))
+    times = [as_floats("times", getattr(train, "t", train)) for train in by_unit.values()]
+    if not times or any(train.ndim != 1 for train in times):
+        raise ValueError(
+            "Without units, times must be one array of spike times for each unit: a list, a dict or a "
+            "pynapple TsGroup."
+        )
+    return np.concatenate(times), np.repeat([*by_unit], [*map(len, times)]), [*by_unit]
+
+
 def bin_spikes(
-    times: ArrayLike, units: ArrayLike, edges: ArrayLike, *, labels: ArrayLike | None = None
+    times: Any,
+    units: ArrayLike | None = None,
+    edges: ArrayLike | None = None,
+    *,
+    labels: ArrayLike | None = None,
 ) -> np.ndarray:
     """Spike counts (bin, unit), where bin i is ``edges[i] <= time < edges[i + 1]``.
 
-    `times` and `units` have one entry for each spike, in any order. The columns are the units in `labels`, by
-    default all that occur, sorted. Pass `labels` to give two recordings the same columns.
+    In ``bin_spikes(times, units, edges)``, `times` and `units` have one entry for each spike, in any order.
+    The columns are all the units that occur, sorted.
+
+    In ``bin_spikes(trains, edges)``, the trains are a list or dict of each unit's spike times, or a pynapple
+    `TsGroup`. The columns are in their order, silent units included.
+
+    `labels` chooses the columns instead, which gives two recordings the same ones.
     """
-    times, units, edges = np.asarray(times, float), np.asarray(units), np.asarray(edges, float)
+    if units is None and edges is None:
+        raise TypeError("bin_spikes needs the edges of the bins, such as np.arange(0, duration, 0.1).")
+    if units is None or edges is None:
+        edges = units if edges is None else edges
+        times, units, everyone = _from_trains(times)
+        labels = everyone if labels is None else labels
+    hidden = np.ma.getmask(units)
+    times, units, edges = as_floats("times", times), np.asarray(units), as_floats("edges", edges)
     if times.ndim != 1 or times.shape != units.shape:
         raise ValueError(
             f"times and units need one entry for each spike, but have shapes {times.shape} and {units.shape}."
         )
-    if (blank := np.isnan(times) | pd.isna(units)).any():
+    if (blank := np.isnan(times) | pd.isna(units) | hidden).any():
         raise ValueError(f"Spike {blank.argmax()} has no time or no unit. Drop such rows.")
     if edges.ndim != 1 or edges.size < 2 or not (np.diff(edges) > 0).all():
         raise ValueError("edges must be two or more increasing times, such as np.arange(0, duration, 0.1).")
@@ -94,14 +124,14 @@ def fit_tuning_curves(
     Parameters
     ----------
     positions, counts
-        Shapes (bin,) or (bin, 2), and (bin, unit). NaN in either is left out.
+        Shapes (bin,) or (bin, 2), and (bin, unit). What is NaN or masked in either is left out.
     width
         The sd of the smoothing, in the units of `positions`, for all axes or each. Default: a twentieth of
         the range.
     floor
         Added to every rate, in counts per bin, so that no stray spike is impossible.
     """
-    positions, counts = np.asarray(positions, float), np.asarray(counts, float)
+    positions, counts = as_floats("positions", positions), as_floats("counts", counts)
     if (
         positions.shape[1:] not in ((), (1,), (2,))
         or counts.ndim != 2

@@ -1,5 +1,7 @@
 """From spike times to a decoder."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -54,3 +56,21 @@ def test_a_simulated_recording_is_decoded_in_two_dimensions(track):
         pm.Poisson("spikes", curves.rates(position), observed=pm.Data("y", counts[0]))
     mean, _ = track(model, counts[5000:])
     assert np.median(np.linalg.norm(mean - x[5000:], axis=1)) < 2.5
+
+
+def test_spike_trains_are_binned_in_their_order_with_silent_units():
+    trains, edges = [[0.1, 0.2, 1.5], [], np.array([1.9])], [0, 1, 2]
+    wanted = np.array([[2, 0, 0], [1, 0, 1]])
+    group = {k: SimpleNamespace(t=np.array(train)) for k, train in zip((7, 3, 5), trains, strict=True)}
+    np.testing.assert_array_equal(bin_spikes(trains, edges), wanted)
+    np.testing.assert_array_equal(bin_spikes(group, edges=edges), wanted)
+    np.testing.assert_array_equal(bin_spikes(group, edges, labels=[5, 7]), wanted[:, [2, 0]])
+    with pytest.raises(ValueError, match="for each unit"):
+        bin_spikes([0.1, 0.2], edges)
+
+
+def test_masked_positions_and_counts_are_left_out():
+    x, counts = np.arange(20.0), np.arange(40.0).reshape(20, 2)
+    masked = fit_tuning_curves(np.ma.masked_equal(x, 19), [np.ma.masked_equal(row, 7) for row in counts])
+    x[19], counts[3, 1] = np.nan, np.nan
+    np.testing.assert_array_equal(masked.table, fit_tuning_curves(x, counts).table)

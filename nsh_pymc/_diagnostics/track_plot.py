@@ -16,7 +16,7 @@ _MOST_LINES = 4  # More channels or values than this are drawn as an image.
 _FAINT = 0.02  # A component with less weight is not drawn.
 
 
-def _group(tree: xr.DataTree, name: str) -> xr.Dataset:
+def _group(tree: Any, name: str) -> Any:
     return tree[name].to_dataset() if name in tree.children else xr.Dataset()
 
 
@@ -31,7 +31,7 @@ def _elements(name: str, array: xr.DataArray) -> Iterator[tuple[str, tuple[int, 
         yield name + f"[{', '.join(labels)}]" * bool(labels), index
 
 
-def _truths(truth: Any, names: list[str], filtered: xr.Dataset) -> dict[str, np.ndarray]:
+def _truths(truth: Any, names: list[str], filtered: xr.Dataset) -> dict[str, Any]:
     if truth is not None and not isinstance(truth, Mapping):
         if len(names) != 1:
             raise ValueError(f"truth must be a dict by name, as the figure shows {', '.join(names)}.")
@@ -56,6 +56,7 @@ def _channels(ax: Any, array: xr.DataArray, name: str, unit: str, **style: Any) 
         image = ax.pcolormesh(time, np.arange(values.shape[1]), values.T, cmap="Greys", rasterized=True)
         ax.figure.colorbar(image, cax=ax.inset_axes((1.01, 0, 0.015, 1)), label=unit)
         ax.set_ylabel(f"{name}, by index", parse_math=False)
+        ax.locator_params(axis="y", integer=True)
 
 
 def _band(ax: Any, mean: xr.DataArray, sd: Any, colour: str, label: str) -> None:
@@ -63,7 +64,7 @@ def _band(ax: Any, mean: xr.DataArray, sd: Any, colour: str, label: str) -> None
     ax.fill_between(mean["time"], mean - 2 * sd, mean + 2 * sd, color=colour, alpha=0.2, linewidth=0)
 
 
-def _continuous(ax: Any, tree: xr.DataTree, name: str, index: tuple[int, ...]) -> None:
+def _continuous(ax: Any, tree: Any, name: str, index: tuple[int, ...]) -> None:
     for group, colour in (("filtered", COLOURS[0]), ("smoothed", COLOURS[2])):
         if group in tree.children:
             mean, sd = (tree[group][f"{name}_{part}"][:, *index] for part in ("mean", "sd"))
@@ -81,7 +82,28 @@ def _continuous(ax: Any, tree: xr.DataTree, name: str, index: tuple[int, ...]) -
             ax.scatter(*where, 8 * sizes, COLOURS[4], linewidths=0, zorder=1.5, label="components, by weight")
 
 
-def _annotate(ax: Any, tree: xr.DataTree) -> None:
+def _discrete(ax: Any, tree: Any, name: str, label: str, index: tuple[int, ...], true: Any) -> None:
+    group = "smoothed" if "smoothed" in tree.children else "filtered"
+    array = tree[group][f"{name}_probability"][:, *index]
+    _channels(ax, array, label, f"{group} probability", linewidth=1)
+    time, values = array["time"].values, array[array.dims[1]].values
+    if true is not None and values.size > _MOST_LINES:
+        ax.plot(time, true - values[0], color=COLOURS[1], linewidth=0.7, label="true value")
+    elif true is not None:  # A strip on top, in the colour of the value that holds.
+        colours = [COLOURS[k] for k in np.searchsorted(values[:-1], true)]
+        ax.scatter(time, np.where(np.isnan(true), np.nan, 1.08), 6, colours, "s", label="true value")
+
+
+def _learned(ax: Any, tree: Any, name: str, index: tuple[int, ...]) -> None:
+    path, errors = tree["learned"][name][:, *index], _group(tree, "learned_se")
+    error = errors[name][:, *index] if name in errors else 0 * path
+    # The first standard errors are as large as the values, so only the last one sets the limits.
+    ax.plot(path["time"], np.add.outer(path.values, 2 * error.values[-1] * np.array([-1, 1])), linewidth=0)
+    ax.set_ylim(ax.get_ylim())
+    _band(ax, path, error, COLOURS[3], "learned" + " ± 2 se" * (name in errors))
+
+
+def _annotate(ax: Any, tree: Any) -> None:
     """Mark the lost steps and the trials of the whole series, and put the legend above."""
     time, statistics = tree["filtered"]["time"].values, _group(tree, "sample_stats")
     if "lost" in statistics and (lost := statistics["lost"].values).any():
@@ -123,7 +145,7 @@ def plot_track(
     if not names or set(names) - set(known) or not filtered.sizes["time"]:
         raise ValueError(f"plot_track needs a time step or more, and var_names among {known}.")
     truths, stride = _truths(truth, names, filtered), 1 + filtered.sizes["time"] // _MOST_STEPS
-    thin = tree.isel(time=slice(None, None, stride))
+    thin: Any = tree.isel(time=slice(None, None, stride))
     observed = [(str(k), v) for k, v in _group(thin, "observed_data").items() if v.size][:_MOST_PANELS]
     states = [(k, *e) for k in names for e in _elements(k, filtered[f"{k}_mean"])][:_MOST_PANELS]
     learned = [(k, *e) for k, v in _group(tree, "learned").items() for e in _elements(str(k), v)][
@@ -138,26 +160,14 @@ def plot_track(
     for (name, label, index), ax in zip(states, rows, strict=False):
         true = truths[name][::stride, *index] if name in truths else None
         if f"{name}_probability" in filtered:
-            group = "smoothed" if "smoothed" in tree.children else "filtered"
-            array = thin[group][f"{name}_probability"][:, *index]
-            _channels(ax, array, label, f"{group} probability", linewidth=1)
-            values = array[array.dims[1]].values
-            if true is not None and values.size > _MOST_LINES:
-                ax.plot(time, true - values[0], color=COLOURS[1], linewidth=0.7, label="true value")
-            elif true is not None:  # A dot over the line of the value that holds.
-                colours = [COLOURS[k] for k in np.searchsorted(values[:-1], true)]
-                ax.scatter(time, np.where(np.isnan(true), np.nan, 1.08), 6, colours, "s", label="true value")
+            _discrete(ax, thin, name, label, index, true)
             continue
         _continuous(ax, thin, name, index)
         if true is not None:
             ax.plot(time, true, color="black", linewidth=0.8, label="true value")
         ax.set_ylabel(label, parse_math=False)
     for (key, label, index), ax in zip(learned, rows, strict=False):
-        errors = _group(thin, "learned_se")
-        ax.plot(time, path := thin["learned"][key][:, *index], linewidth=0)
-        ax.set_ylim(ax.get_ylim())  # The first standard errors are as large as the values.
-        error = errors[key][:, *index] if key in errors else 0.0
-        _band(ax, path, error, COLOURS[3], "learned" + " ± 2 se" * (key in errors))
+        _learned(ax, thin, key, index)
         ax.set_ylabel(label, parse_math=False)
     for ax in axes:
         ax.sharex(axes[0])

@@ -7,7 +7,7 @@ import pymc as pm
 import xarray as xr
 from scipy.signal import lfilter
 
-from nsh_pymc._studies._reference_filters import forward_backward, grid_moments
+from nsh_pymc._studies._reference_filters import forward_backward, grid_moments, laplace
 from nsh_pymc.neural._population import Population
 
 PERSISTENCE, PROCESS_VARIANCE = 0.9, 6.84
@@ -55,6 +55,13 @@ class Linear(NamedTuple):
         y = rng.normal(x @ self.loadings.T, self.noise)
         return x, np.where(rng.random(y.shape) < missing, np.nan, y)
 
+    def laplace(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        def derivatives(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rows = self.loadings[~np.isnan(y)] / self.noise
+            return (y[~np.isnan(y)] / self.noise - rows @ x) @ rows, rows.T @ rows
+
+        return laplace(self.dynamics, self.process, derivatives, y)
+
     def exact(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Kalman filter's means and sds."""
         mean, covariance = np.zeros(len(self.dynamics)), np.zeros_like(self.process)
@@ -95,6 +102,14 @@ class Volatility(NamedTuple):
     def simulate(self, steps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         x = lfilter([self.sd], [1, -self.persistence], rng.standard_normal(steps))
         return x, rng.normal(0, np.exp(x / 2))
+
+    def laplace(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        def derivatives(x: np.ndarray, y: float) -> tuple[np.ndarray, np.ndarray]:
+            curvature = y**2 * np.exp(-x) / 2
+            return curvature - 0.5, curvature[None]
+
+        mean, sd, steps = laplace(np.array([[self.persistence]]), np.array([[self.sd**2]]), derivatives, y)
+        return mean[:, 0], sd[:, 0], steps
 
     def exact(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The exact filter's means and sds, on a grid."""

@@ -1,29 +1,30 @@
 """A user's own one-step model, run on their series."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from matplotlib.dates import ConciseDateFormatter
-from matplotlib.figure import Figure
 
 import nsh_pymc as nsh
-from nsh_pymc._figures import COLOURS, panels
 from nsh_pymc._filtering.inputs import check_roles
 from nsh_pymc._model.one_step import current_data, observed_data
 from nsh_pymc._studies import _series
-from nsh_pymc._studies._drawing import legend
-from nsh_pymc._studies._text import markdown, table
+from nsh_pymc._studies._tracking_report import plot, tables
 from nsh_pymc._studies._user import InputError, build_model
 
+__all__ = ["CAPTION", "check", "plot", "run", "tables"]
+
 CAPTION = (
-    "The one-step model and series that the config names, filtered with n draws per observation. Each "
-    "state's mean and sd use only the observations up to that time. The figure shows the first six states "
+    "The one-step model and series that the config names, filtered with n draws per observation. Filtered "
+    "values use only the observations up to that time, and smoothed ones the whole series. The baseline has "
+    "no memory: it begins every step from the mean and sd of the states over the series. A model whose "
+    "evidence is below the baseline's gains nothing from its dynamics. The figure shows the first six states "
     "and learned parameters; the dataset holds them all."
 )
 
-_PANELS, _ROWS = 6, 30
+_OPTIONS = "n", "components", "propagate", "decoder", "learn", "learning_rate"
 
 
 def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], _series.Series]:
@@ -62,74 +63,75 @@ def _elements(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
+def _moments(group: Any, keys: list[str], prefix: str = "") -> dict[str, dict[str, np.ndarray]]:
+    return {prefix + part: _elements({k: group[f"{k}_{part}"].data for k in keys}) for part in ("mean", "sd")}
+
+
+def _key(name: str) -> str:
+    return name + "_" * (name in ("chain", "draw", "time"))
+
+
+def _overall(filtered: Any, name: str) -> Any:
+    """A belief about a state that knows nothing of the time."""
+    if f"{name}_probability" in filtered:
+        return filtered[f"{name}_probability"].data.mean(axis=0)
+    mean, sd = filtered[f"{name}_mean"].data, filtered[f"{name}_sd"].data
+    return mean.mean(axis=0), np.sqrt(mean.var(axis=0) + (sd**2).mean(axis=0))
+
+
+def _baseline(tracker: Any, filtered: Any, states: list[str], arrays: dict[str, np.ndarray]) -> xr.DataTree:
+    """Each step as a trial of its own."""
+    tracker.reset(initial={name: _overall(filtered, _key(name)) for name in states})
+    trials = [{k: v[t : t + 1] for k, v in arrays.items()} for t in range(filtered.sizes["time"])]
+    with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
+        return tracker.run(trials, progressbar=False)
+
+
 def run(*, seed: int, **settings: Any) -> xr.Dataset:
     model, previous, (arrays, time, unused) = _prepare(settings)
-    truth = _elements({name: arrays.pop(name) for name in previous if name in arrays})
-    options = {key: settings[key] for key in ("n", "propagate", "decoder", "learn", "learning_rate")}
-    initial = {name: (given["mean"], given["sd"]) for name, given in settings["initial"].items()}
+    paths = {"truth": _elements({name: arrays.pop(name) for name in previous if name in arrays})}
+    options: dict[str, Any] = {key: settings[key] for key in _OPTIONS} | {"random_seed": seed}
+    initial = {k: (v["mean"], v["sd"]) if isinstance(v, dict) else v for k, v in settings["initial"].items()}
     try:
-        tracker = nsh.Filter(model, previous, initial=initial, random_seed=seed, **options)
-        tree = tracker.run(arrays, progressbar=False)
+        tracker = nsh.Filter(model, previous, initial=initial, **options)
+        tree = (tracker.smooth if settings["smooth"] else tracker.run)(arrays, progressbar=False)
     except ValueError as error:
         raise InputError(f"{settings['model']} on {settings['data']}: {error}") from error
-    names = list(dict.fromkeys([*previous, *(v.name for v in model.free_RVs + model.deterministics)]))
-    keys = [name + "_" * (name in ("chain", "draw", "time")) for name in names]
-    mean, sd = (_elements({k: tree["filtered"][f"{k}_{part}"].data for k in keys}) for part in ("mean", "sd"))
-    learned = _elements({str(k): v.data for k, v in tree["learned"].items()} if settings["learn"] else {})
-    blank, dims = np.full(len(time), np.nan), ("element", "time")
-    variables = {
-        "mean": (dims, [*mean.values(), *learned.values()]),
-        "sd": (dims, [*sd.values(), *[blank] * len(learned)]),
-        "truth": (dims, [truth.get(label, blank) for label in (*mean, *learned)]),
-        "is_learned": ("element", [label in learned for label in (*mean, *learned)]),
-        "n_evals": ("time", tree["sample_stats/n_evals"].data.sum(axis=(0, 1))),
-        "acceptance_rate": ("time", tree["sample_stats/acceptance_rate"].data),
+    keys = [*map(_key, dict.fromkeys([*previous, *(v.name for v in model.free_RVs + model.deterministics)]))]
+    paths |= _moments(tree["filtered"], keys)
+    states, statistics, notes = list(paths["mean"]), tree["sample_stats"], tree["filtered"].warnings
+    for part, group in (("mean", "learned"), ("sd", "learned_se")) if settings["learn"] else ():
+        paths[part] |= _elements({str(k): v.data for k, v in tree[group].items()})
+    if settings["smooth"]:
+        paths |= _moments(tree["smoothed"], keys, "smoothed_")
+    series = {key: statistics[key].data for key in ("acceptance_rate", "log_evidence", "lost")}
+    series["n_evals"] = statistics["n_evals"].data.sum(axis=(0, 1))
+    if settings["baseline"] and settings["propagate"]:
+        try:
+            plain = _baseline(nsh.Filter(model, previous, **options), tree["filtered"], [*previous], arrays)
+            paths |= _moments(plain["filtered"], keys, "baseline_")
+            series["baseline_log_evidence"] = plain["sample_stats/log_evidence"].data
+        except ValueError as error:
+            notes += f" There is no baseline: {error}"
+
+    labels, belief, blank = list(paths["mean"]), tree["belief"], np.full(len(time), np.nan)
+    weight = belief["weight"].data
+    means = {k: belief[f"{k}_mean"].data for k in keys if f"{k}_mean" in belief}
+    flat = _elements({k: v.reshape(weight.size, *v.shape[2:]) for k, v in means.items()})
+    components = {label: values.reshape(weight.shape) for label, values in flat.items()}
+    observed = _elements({name: arrays[name] for name in observed_data(model) if name in arrays})
+    variables: dict[str, Any] = {
+        key: (("element", "time"), [found.get(label, blank) for label in labels])
+        for key, found in paths.items()
     }
-    attrs = {"warnings": tree["filtered"].warnings, "unused_columns": ", ".join(unused)}
-    return xr.Dataset(variables, {"element": [*mean, *learned], "time": time}, attrs)
-
-
-def _first(dataset: xr.Dataset, count: int) -> list[xr.Dataset]:
-    """Up to `count` elements, of which learned parameters get their half."""
-    states, learned = (np.flatnonzero(dataset["is_learned"] == flag) for flag in (False, True))
-    states = states[: max(count // 2, count - len(learned))]
-    return [dataset.isel(element=i) for i in [*states, *learned][:count]]
-
-
-def plot(dataset: xr.Dataset) -> Figure:
-    shown = _first(dataset.isel(time=slice(None, None, 1 + dataset.sizes["time"] // 5000)), _PANELS)
-    figure, axes = panels(len(shown), 1)
-    figure.set_size_inches(9.2, 1.2 + 1.8 * len(shown))
-    for own, ax in zip(shown, axes, strict=True):
-        time, mean, sd = own["time"], own["mean"], own["sd"]
-        ax.plot(time, mean, linewidth=1, label="learned value" if own["is_learned"] else "mean ± 2 sd")
-        ax.fill_between(time, mean - 2 * sd, mean + 2 * sd, color=COLOURS[0], alpha=0.25, linewidth=0)
-        if own["truth"].notnull().any():
-            ax.plot(time, own["truth"], color="black", linewidth=0.7, label="true value")
-        if time.dtype.kind == "M":
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-        ax.set_xlabel("time")
-        ax.set_ylabel(own["element"].item(), parse_math=False)
-        legend(ax, 0.15, ncols=2)
-    return figure
-
-
-def tables(dataset: xr.Dataset) -> str:
-    rows = []
-    for own in _first(dataset, _ROWS):
-        error = (own["mean"] - own["truth"]).dropna("time").values
-        numbers = (
-            own["mean"].values[-1],
-            own["sd"].values[-1],
-            np.mean(error**2) ** 0.5 if error.size else np.nan,
-        )
-        rows.append([markdown(own["element"].item()), *("" if np.isnan(v) else f"{v:.4g}" for v in numbers)])
-    note = (
-        f"{dataset.sizes['time']:,} steps, with {dataset['n_evals'].mean():.1f} density evaluations each and "
-        f"{dataset['acceptance_rate'].mean():.0%} of proposals accepted. "
-        f"{markdown(dataset.attrs['warnings'])}"
-    )
-    if unused := dataset.attrs.get("unused_columns"):
-        note = f"{note.strip()} Columns that were not used: {markdown(unused)}."
-    header = ["element", "last value", "its sd", "rms error, if the true value is given"]
-    return f"{note.strip()}\n\n{table(header, rows)}"
+    variables |= {key: ("time", values) for key, values in series.items()} | {
+        "is_learned": ("element", [label not in states for label in labels]),
+        "weight": (("time", "component"), weight),
+        "component_mean": (
+            ("element", "time", "component"),
+            [components.get(k, weight * np.nan) for k in labels],
+        ),
+        "observed": (("time", "channel"), np.reshape([*observed.values()], (len(observed), len(time))).T),
+    }
+    coords = {"element": labels, "time": time, "channel": np.array([*observed], str)}
+    return xr.Dataset(variables, coords, {"warnings": notes.strip(), "unused_columns": ", ".join(unused)})

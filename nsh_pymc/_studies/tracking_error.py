@@ -1,4 +1,4 @@
-"""The filter's error against its budget n, beside the exact and bootstrap filters."""
+"""The filter's error against its budget and its work, beside the exact, Laplace and bootstrap filters."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import nsh_pymc as nsh
-from nsh_pymc._figures import panels
+from nsh_pymc._figures import COLOURS, panels
 from nsh_pymc._studies import _reference_filters, _tracking
 from nsh_pymc._studies._drawing import legend
 from nsh_pymc._studies._text import table
@@ -18,13 +18,15 @@ CAPTION = (
     "bootstrap filter. The exact filter is Kalman's for the linear-Gaussian model, where a fifth of the "
     "observations are missing, and a grid for stochastic volatility. Excess error is the squared distance "
     "from the exact mean, over the exact variance. The filter also spends evaluations on finding each "
-    "step's peak and curvature; the table counts them."
+    "step's mode and curvature, and the right panels count them. The Laplace filter stops there and draws "
+    "nothing, so the gap below it is what sampling adds. Its Hessians count as one evaluation a state."
 )
 
 _DECODERS = {"gradient-corrected": "gradient", "thesis's weights": "weighted", "plain mean": "mean"}
 _METHODS = [*_DECODERS, "bootstrap"]
 _TITLES = {"linear": "Linear-Gaussian", "volatility": "Stochastic volatility"}
-_NEGLIGIBLE = 1e-6
+_NEGLIGIBLE, _UNSEEN = 1e-6, ": under $10^{-6}$"
+_BUDGET = "draws or particles per step, n"
 
 
 def _score(world: Any, x: np.ndarray, y: np.ndarray, budgets: np.ndarray, rng: np.random.Generator) -> Any:
@@ -33,7 +35,7 @@ def _score(world: Any, x: np.ndarray, y: np.ndarray, budgets: np.ndarray, rng: n
     for i, j in np.ndindex(scores.shape[1:]):
         n = budgets[j]
         if decoder := _DECODERS.get(_METHODS[i]):
-            tracker = nsh.Filter(model, {"x": "x_prev"}, n=n, decoder=decoder, random_seed=rng)
+            tracker = nsh.Filter(model, {"x": "x_prev"}, n=n, components=1, decoder=decoder, random_seed=rng)
             tree = tracker.run({"y": y}, progressbar=False)
             (mean, sd), work = _tracking.moments(tree), tree["sample_stats/n_evals"].data.sum() / len(y)
         else:
@@ -43,7 +45,14 @@ def _score(world: Any, x: np.ndarray, y: np.ndarray, budgets: np.ndarray, rng: n
         scores[:, i, j] = np.mean((mean - x) ** 2) ** 0.5, excess, np.mean(sd / exact_sd), work
     names = ("rmse", "excess", "sd_ratio", "n_evals")
     variables: dict[str, Any] = {k: (("estimator", "n"), v) for k, v in zip(names, scores, strict=True)}
-    return xr.Dataset(variables | {"exact_rmse": np.mean((exact - x) ** 2) ** 0.5})
+    mode, _, newton_steps = world.laplace(y)
+    references = {
+        "exact_rmse": np.mean((exact - x) ** 2) ** 0.5,
+        "laplace_rmse": np.mean((mode - x) ** 2) ** 0.5,
+        "laplace_excess": np.mean(((mode - exact) / exact_sd) ** 2),
+        "laplace_n_evals": newton_steps * (1 + x[0].size),
+    }
+    return xr.Dataset(variables | references)
 
 
 def run(*, seed: int, n: Sequence[int], models: Sequence[str], states: int, steps: int) -> xr.Dataset:
@@ -58,23 +67,34 @@ def run(*, seed: int, n: Sequence[int], models: Sequence[str], states: int, step
     return xr.concat(parts, "model").assign_coords(model=list(models), estimator=_METHODS, n=budgets)
 
 
+def _add_laplace(own: xr.Dataset, error: Any, by_budget: Any, by_work: Any) -> None:
+    exact, style = float(own["laplace_excess"]) < _NEGLIGIBLE, {"color": COLOURS[4], "linestyle": ":"}
+    label, excess = "Laplace filter" + _UNSEEN * exact, np.nan if exact else float(own["laplace_excess"])
+    error.axhline(own["laplace_rmse"], label="Laplace filter", **style)
+    by_budget.plot(own["n"], np.full(own.sizes["n"], excess), label=label, **style)
+    by_work.plot(own["laplace_n_evals"], excess, "*", color=COLOURS[4], markersize=10, label=label)
+
+
 def plot(dataset: xr.Dataset) -> Figure:
-    figure, axes = panels(dataset.sizes["model"], 2)
-    for name, (error, excess) in zip(dataset["model"].values, axes.reshape(-1, 2), strict=True):
+    figure, axes = panels(dataset.sizes["model"], 3)
+    for name, (error, by_budget, by_work) in zip(dataset["model"].values, axes.reshape(-1, 3), strict=True):
         own = dataset.sel(model=name)
         for method, marker in zip(_METHODS, "os^D", strict=True):
             line, style = own.sel(estimator=method), {"marker": marker, "markersize": 4}
             error.plot(own["n"], line["rmse"], label=method, **style)
             exact = bool(line["excess"].max() < _NEGLIGIBLE)
-            label = method + ": under $10^{-6}$" * exact
-            excess.plot(own["n"], line["excess"].where(not exact), label=label, **style)
+            for ax, x in ((by_budget, own["n"]), (by_work, line["n_evals"])):
+                ax.plot(x, line["excess"].where(not exact), label=method + _UNSEEN * exact, **style)
         reference = "Kalman filter" if name == "linear" else "exact filter"
         error.axhline(own["exact_rmse"], color="black", linestyle="--", linewidth=1, label=reference)
-        error.set(ylabel="rms error from the true state", title=_TITLES[name])
-        excess.set(ylabel="excess error", yscale="log", title=f"Distance from the {reference}")
-        for ax, headroom in ((error, 0), (excess, 0.25)):
-            ax.set(xlabel="draws or particles per step, n", xscale="log")
-            legend(ax, headroom, loc="upper right")
+        if "laplace_excess" in own:  # Format version 1 had none.
+            _add_laplace(own, error, by_budget, by_work)
+        error.set(xlabel=_BUDGET, ylabel="rms error from the true state", xscale="log", title=_TITLES[name])
+        legend(error, loc="upper right")
+        for ax, label in ((by_budget, _BUDGET), (by_work, "evaluations per step")):
+            ax.set(xlabel=label, ylabel="excess error", xscale="log", yscale="log")
+            ax.set_title(f"Distance from the {reference}")
+            legend(ax, 0.4, loc="upper right")
     return figure
 
 
@@ -91,6 +111,10 @@ def tables(dataset: xr.Dataset) -> str:
             ]
             for n in own["n"].values
         ]
-        text += f"{_TITLES[name]}: excess error. The last two columns are for the first decoder.\n\n"
+        text += f"{_TITLES[name]}: excess error. The last two columns are for the first decoder."
+        if "laplace_excess" in own:
+            laplace = own["laplace_excess"].where(own["laplace_excess"] > _NEGLIGIBLE, 0)
+            text += f" The Laplace filter has {laplace:.3g}, for {own['laplace_n_evals']:.3g} evaluations."
+        text += "\n\n"
         text += table(["n", *_METHODS, "sd over exact sd", "evaluations per step"], rows)
     return text

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 
-from nsh_pymc._studies import changing_input, learning
+from nsh_pymc._studies import changing_input, learning, tracking_error
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,8 +22,43 @@ def test_the_posters_second_table():
     assert (gap <= np.maximum(1, 0.1 * dataset["published"])).all()
 
 
-def test_tuning_curves_are_learned_from_one_and_five_samples():
-    dataset = learning.run(**defaults("learning"))
-    error = (dataset["centre"] - dataset["true_centre"]).isel(neuron=abs(dataset["true_centre"].data) < 20)
+@pytest.fixture(scope="module")
+def learned():
+    return learning.run(**defaults("learning"))
+
+
+def test_tuning_curves_are_learned_from_one_and_five_samples(learned):
+    error = (learned["centre"] - learned["true_centre"]).isel(neuron=abs(learned["true_centre"].data) < 20)
     assert ((error.isel(time=0) ** 2).mean("neuron") > 1.5**2).all()
     assert ((error.isel(time=slice(-10, None)).mean("time") ** 2).mean("neuron") < 0.7**2).all()
+
+
+def test_rarely_driven_neurons_stay_and_all_are_reported(learned):
+    error = learned["centre"] - learned["true_centre"]
+    first, last = ((error.isel(time=t) ** 2).mean("neuron") ** 0.5 for t in (0, -1))
+    assert (last < 0.9 * first).all()
+    far = error.isel(neuron=abs(learned["true_centre"].data) > 42)
+    assert (far.isel(time=-1) ** 2).mean() < 1.1 * (far.isel(time=0) ** 2).mean()
+    assert "all 200" in learning.tables(learned)
+
+
+def test_the_boundary_moves_inward_with_too_little_uncertainty_and_outward_with_too_much(learned):
+    np.testing.assert_allclose(learned["control_dispersion"], learned["variance"], rtol=0.3)
+    shifts = [learning._outward(run) for run in learning._runs(learned)[1].values()]
+    assert shifts[0] < 0 < shifts[-1] and shifts == sorted(shifts)
+    assert (learned["dispersion"] > 1).all()
+
+
+def test_a_dataset_without_controls_is_still_reported(learned):
+    old = learned.drop_dims("variance").drop_vars("dispersion")
+    assert learning.plot(old).axes and "control" not in learning.tables(old)
+
+
+def test_sampling_adds_to_the_laplace_filter():
+    dataset = tracking_error.run(seed=1, n=[10], models=["linear", "volatility"], states=2, steps=500)
+    assert dataset["laplace_excess"].sel(model="linear") < 1e-10
+    own = dataset.sel(model="volatility", estimator="gradient-corrected", n=10)
+    assert own["excess"] < own["laplace_excess"] / 3
+    for shown in dataset, dataset.drop_vars([k for k in dataset if k.startswith("laplace")]):
+        assert tracking_error.plot(shown).axes[2].get_xlabel() == "evaluations per step"
+        assert ("Laplace" in tracking_error.tables(shown)) == (shown is dataset)

@@ -43,7 +43,41 @@ def test_a_users_series_is_tracked_and_scored(own, tmp_path):
     np.testing.assert_allclose(level["sd"][:2], [123, np.hypot(123, 38)], rtol=1e-4)
     assert f"{np.mean((level['mean'].data - [1010, 1020, 1030]) ** 2) ** 0.5:.4g}" in tables
     assert "Columns that were not used: note." in tables
-    assert tracking.plot(dataset).axes[0].get_ylabel() == "level"
+    assert [ax.get_ylabel() for ax in tracking.plot(dataset).axes] == ["observed", "level"]
+    released = dataset[["mean", "sd", "truth", "is_learned", "n_evals", "acceptance_rate"]]
+    assert tracking.plot(released).axes[0].get_ylabel() == "level"
+    assert "evidence" not in tracking.tables(released)
+
+
+def test_smoothing_and_the_baseline_are_scored(own):
+    rng = np.random.default_rng(0)
+    level = 1120 + rng.normal(0, 38, 300).cumsum()
+    rows = "".join(f"{seen},{true}\n" for seen, true in zip(rng.normal(level, 123), level, strict=True))
+    dataset = tracking.run(
+        **own(f"flow,level\n{rows}".encode(), smooth=True, components=2, learn=["gauge_sd"])
+    )
+    level = dataset.sel(element="level")
+    errors = [abs(level[f"{k}mean"] - level["truth"]).median() for k in ("smoothed_", "", "baseline_")]
+    assert errors == sorted(errors)
+    assert dataset["log_evidence"].sum() > dataset["baseline_log_evidence"].sum() + 20
+    tables = tracking.tables(dataset)
+    assert all(f"{error:.4g}" in tables for error in errors) and "coverage of 90%" in tables
+    assert [ax.get_ylabel() for ax in tracking.plot(dataset).axes] == ["observed", "level", "gauge_sd"]
+
+
+def test_a_discrete_state_is_tracked(own, tmp_path):
+    (tmp_path / "switch.py").write_text(
+        "import pymc as pm\n"
+        "def build_model():\n"
+        "    with pm.Model() as model:\n"
+        "        wet = pm.Bernoulli('wet', 0.1 + 0.8 * pm.Data('wet_prev', 0))\n"
+        "        pm.Normal('gauge', 10 * wet, 1, observed=pm.Data('flow', 0.0))\n"
+        "    return model\n"
+    )
+    keys = {"model": str(tmp_path / "switch.py"), "initial": {"wet": [0.5, 0.5]}}
+    dataset = tracking.run(**own(b"flow,wet\n0,0\n10,1\n,1\n", **keys))
+    np.testing.assert_allclose(dataset["mean"][0], [0, 1, 0.9], atol=1e-9)
+    assert tracking.plot(dataset).axes and "baseline" in tracking.tables(dataset)
 
 
 def test_the_files_that_a_model_reads_are_inputs(tmp_path):

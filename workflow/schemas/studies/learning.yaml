@@ -19,5 +19,10 @@ properties:
     minimum: 0.05
     maximum: 3
     default: 1.3
+  variances:
+    description: The controls' multiples of the posterior's variance, which test the cause of the boundary effect.
+    type: array
+    items: {type: number, minimum: 0.01, maximum: 10}
+    default: [0.1, 1, 2]
 examples:
-  - {n: [1], steps: 200}
+  - {n: [1], steps: 200, variances: [1]}

@@ -46,10 +46,13 @@ properties:
     additionalProperties: {type: string}
     default: {}
   initial:
-    description: A mean and sd for each state before the first step. By default, exactly the value of its pm.Data.
+    description: >-
+      A mean and sd for each state before the first step, or a list of probabilities for a discrete one. By
+      default, exactly the value of its pm.Data.
     type: object
     additionalProperties:
-      type: object
+      type: [object, array]
+      items: {type: [number, array]}
       additionalProperties: false
       required: [mean, sd]
       properties:
@@ -61,6 +64,20 @@ properties:
     type: integer
     minimum: 1
     default: 10
+  components:
+    description: The most Gaussians in the belief, or auto for one while that is enough.
+    type: [integer, string]
+    minimum: 1
+    pattern: ^auto$
+    default: auto
+  smooth:
+    description: Whether to estimate each state from the whole series too.
+    type: boolean
+    default: false
+  baseline:
+    description: Whether to compare with a filter that has no memory.
+    type: boolean
+    default: true
   propagate:
     description: Whether uncertainty is carried from step to step.
     type: boolean

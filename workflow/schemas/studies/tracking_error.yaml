@@ -1,4 +1,4 @@
-description: The filter's error against n, beside the Kalman and bootstrap filters.
+description: The filter's error against n and its evaluations, beside the exact, Laplace and bootstrap filters.
 type: object
 additionalProperties: false
 properties:

@@ -6,6 +6,7 @@ nav:
   - Home: index.md
   - Sampling:
       - Samplers: samplers.md
+      - Compiled densities: densities.md
       - Discrete variables: discrete.md
       - PyMC and its libraries: ecosystem.md
       - Diagnostics: diagnostics.md

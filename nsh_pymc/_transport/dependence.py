@@ -90,7 +90,7 @@ def _standard(columns: np.ndarray) -> np.ndarray:
     return np.nan_to_num(centred / np.sqrt(np.einsum("ni,ni->i", centred, centred) / len(centred)))
 
 
-def _screen(view: View, drivers: np.ndarray) -> np.ndarray:
+def screen(view: View, drivers: np.ndarray) -> np.ndarray:
     """The chi-square (driver, coordinate) for a parabola and a changing scale, beyond what chance gives.
 
     A gradient's size shows a coordinate's scale given all others, which the draw's own size does not.
@@ -138,11 +138,11 @@ def propose(view: View) -> Iterator[Proposal]:
     """Fit the likeliest drivers. Of many coordinates, only those of the smallest variables are tried."""
     d = view.posterior.d
     drivers = view.posterior.smallest_first[: max(_PAIRS // d, _TRIED)]
-    evidence = _screen(view, drivers)
+    evidence = screen(view, drivers)
     total = np.maximum(evidence, 0).sum(1)
     for k in np.argsort(-total)[:_TRIED]:
         if total[k] > 0:
             # A driver has been found, so its followers need less evidence.
             followers = np.flatnonzero(evidence[k] + 2 * np.log(len(drivers)) > 0)
             layer = fit(view.draws.moving, int(drivers[k]), followers)
-            yield Proposal(layer, _TERMS * len(followers))
+            yield Proposal((layer,), _TERMS * len(followers))

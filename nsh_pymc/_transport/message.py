@@ -147,4 +147,4 @@ def fit(view: View, number: int) -> Conditional:
 def propose(view: View) -> Iterator[Proposal]:
     """The next level of the hierarchy, whose message comes through those already standardised."""
     if (number := len(view.transport)) < len(view.posterior.levels):
-        yield Proposal(fit(view, number), parameters=0, benefit=_BENEFIT)
+        yield Proposal((fit(view, number),), parameters=0, benefit=_BENEFIT)

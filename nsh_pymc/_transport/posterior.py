@@ -100,6 +100,8 @@ class Posterior:
         self.smallest_first = np.argsort(np.repeat(sizes, sizes), kind="stable")
         """The coordinates, by the size of their variables, since hyperparameters are few."""
         self.seconds_per_evaluation = np.inf
+        self.traced: dict[int, Proposal | None] = {}
+        """The ridge along each coordinate that has been tried."""
         self.report: Report | None = None
         """What a tuner needs, if the cost is not that of the plain average of the coordinates."""
 
@@ -156,8 +158,8 @@ class View(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """A layer, the number of `parameters` fitted for it, and any `benefit` that draws cannot show."""
+    """Some layers, the number of `parameters` fitted for them, and any `benefit` that draws cannot show."""
 
-    layer: Layer
+    layers: tuple[Layer, ...]
     parameters: int
     benefit: float = 0.0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._transport import dependence, message, warp
+from nsh_pymc._transport import dependence, message, ridge, warp
 from nsh_pymc._transport.posterior import AUTOCORRELATION, Posterior, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport
 
@@ -22,7 +22,12 @@ class Kind(NamedTuple):
     structural: bool = False
 
 
-KINDS = [Kind(message.propose, 8, structural=True), Kind(dependence.propose, 3), Kind(warp.propose, 1)]
+KINDS = [
+    Kind(message.propose, 8, structural=True),
+    Kind(ridge.propose, 1),
+    Kind(dependence.propose, 3),
+    Kind(warp.propose, 1),
+]
 """In order from the model's coordinates to the white ones."""
 
 _LEAST_GAIN = 0.003  # In nats. Less would not repay a layer's arithmetic.
@@ -54,13 +59,16 @@ def select(posterior: Posterior, draws: Draws, structural_only: bool) -> View:
     for kind in KINDS:
         for _ in range(kind.most if kind.structural or not structural_only else 0):
             best, most_gain = None, _LEAST_GAIN
-            for layer, parameters, benefit in _proposals(kind, view):
+            for layers, parameters, benefit in _proposals(kind, view):
                 loss = _loss(view.draws) if loss is None else loss
-                white = Transport([layer]).whiten(view.draws)
+                white = Transport(layers).whiten(view.draws)
                 new_loss = _loss(white)
                 gain = loss - new_loss - parameters * AUTOCORRELATION / len(draws.x) + benefit
                 if gain > most_gain:
-                    best, most_gain = (View(posterior, view.transport.then(layer), white), new_loss), gain
+                    best, most_gain = (
+                        (View(posterior, Transport(view.transport + layers), white), new_loss),
+                        gain,
+                    )
             if best is None:
                 break
             view, loss = best

@@ -10,7 +10,9 @@ from scipy.special import digamma, exprel, ndtr, ndtri
 from nsh_pymc._native.jit import compiled
 from nsh_pymc._transport.posterior import AUTOCORRELATION, Proposal, View
 
-_KNOTS = 25  # So many that the kinks between them are far smaller than a leapfrog step's own error.
+KNOTS = 25
+"""So many that the kinks between them are far smaller than a leapfrog step's own error."""
+
 _BINS = 14  # Of the draws, at even steps of their normal scores.
 _BEYOND = 3  # The draws outside the outermost bins.
 _DEGREE = 4  # The highest of the polynomial. The first degree is skew, and the second is the tails' weight.
@@ -35,11 +37,11 @@ class Warp(NamedTuple):
 
     @compiled
     def forward(self, z: np.ndarray, x: np.ndarray) -> float:
-        total, gap = 0.0, 2 * self.span / (_KNOTS - 1)
+        total, gap = 0.0, 2 * self.span / (KNOTS - 1)
         for j in range(self.coordinates.size):
             i = self.coordinates[j]
             place = (z[i] + self.span) / gap + 1
-            piece = int(min(place, _KNOTS)) if place > 0 else 0
+            piece = int(min(place, KNOTS)) if place > 0 else 0
             offset, rate = z[i] + self.span - gap * max(piece - 1, 0), self.rate[j, piece]
             growth = np.expm1(rate * offset)
             x[i] = self.value[j, piece] + self.slope[j, piece] * (growth / rate if rate else offset)
@@ -55,10 +57,10 @@ class Warp(NamedTuple):
 
     @compiled
     def inverse(self, x: np.ndarray, z: np.ndarray) -> None:
-        gap = 2 * self.span / (_KNOTS - 1)
+        gap = 2 * self.span / (KNOTS - 1)
         for j in range(self.coordinates.size):
             i, piece = self.coordinates[j], 0
-            for knot in range(1, _KNOTS + 1):
+            for knot in range(1, KNOTS + 1):
                 piece += x[i] >= self.value[j, knot]
             rise, rate = (x[i] - self.value[j, piece]) / self.slope[j, piece], self.rate[j, piece]
             z[i] = gap * max(piece - 1, 0) - self.span + (np.log1p(rate * rise) / rate if rate else rise)
@@ -69,11 +71,11 @@ class Warp(NamedTuple):
 
 def warp(coordinates: np.ndarray, span: float, median: np.ndarray, log_slope: np.ndarray) -> Warp:
     """From T(0) and log T' at each knot, (coordinate, knot)."""
-    gap = 2 * span / (_KNOTS - 1)
+    gap = 2 * span / (KNOTS - 1)
     rate = np.diff(log_slope) / gap
     rises = np.exp(log_slope[:, :-1]) * gap * exprel(rate * gap)
     value = np.cumsum(np.hstack([np.zeros((len(rate), 1)), rises]), axis=1)
-    value += (median - value[:, _KNOTS // 2])[:, None]
+    value += (median - value[:, KNOTS // 2])[:, None]
     value, log_slope = (np.hstack([array[:, :1], array]) for array in (value, log_slope))
     rate = np.hstack([np.minimum(rate[:, :1], 0), rate, np.maximum(rate[:, -1:], 0)])
     value, log_slope, rate = map(np.ascontiguousarray, (value, log_slope, rate))
@@ -100,7 +102,7 @@ def _design(count: int) -> _Design:
     basis, triangle = np.linalg.qr(root * powers)
     # The polynomial is known only between the middles of the outer bins.
     span = float(scores[-2:].mean())
-    at_knots = np.vander(np.linspace(-span, span, _KNOTS), _DEGREE + 1, increasing=True)
+    at_knots = np.vander(np.linspace(-span, span, KNOTS), _DEGREE + 1, increasing=True)
     expected = np.log(np.diff(scores)) + digamma(sizes) - np.log(sizes)
     return _Design(ranks, span, expected, root * basis, np.linalg.solve(triangle.T, at_knots.T))
 
@@ -122,4 +124,5 @@ def propose(view: View) -> Iterator[Proposal]:
     if chosen.size:
         degrees = 1 + saved[chosen].argmax(1)
         log_slope = (terms[chosen] * (np.arange(_DEGREE + 1) <= degrees[:, None])) @ design.at_knots
-        yield Proposal(warp(chosen, design.span, ordered[chosen, len(x) // 2], log_slope), degrees.sum())
+        layer = warp(chosen, design.span, ordered[chosen, len(x) // 2], log_slope)
+        yield Proposal((layer,), degrees.sum())

@@ -11,7 +11,7 @@ from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
-from nsh_pymc._transport import dependence, message, warp
+from nsh_pymc._transport import dependence, message, ridge, warp
 from nsh_pymc._transport.affine import affine
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.posterior import View
@@ -75,11 +75,19 @@ def dependent(posterior, rng):
     return Transport([dependence.fit(x, 0, np.arange(2, 5))])
 
 
+def traced(posterior, rng):
+    """Some points lie beyond the knots."""
+    x = rng.normal(0, 0.3, (5, posterior.d))
+    x[:, 1] = np.linspace(-0.5, 0.4, 5)
+    return Transport([ridge.ridge(1, np.array([0, 2, 4]), x, np.tril(rng.uniform(0.5, 1.5, (5, 3, 3))))])
+
+
 LAYERS = {
     "affine": lambda posterior, rng: Transport([random_fit(posterior.d, rng)]),
     "conditional": conditional,
     "warp": warped,
     "dependence": dependent,
+    "ridge": traced,
     "mixture": lambda posterior, rng: Transport(
         [mixture([random_fit(posterior.d, rng) for _ in "ab"], np.array([1, 2]))]
     ),

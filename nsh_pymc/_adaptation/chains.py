@@ -1,7 +1,9 @@
 """The compiled loops over transitions. Each is compiled once for each class of kernel that it meets."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
+import numba
 import numpy as np
 
 from nsh_pymc._kernels.jump import jump
@@ -108,6 +110,17 @@ def run(
         record.distance[t] = _largest(point.z[: chain.momentum.size])
         record.n_evals[t], counted = chain.n_evals[0] - counted, chain.n_evals[0]
         chain.n_draws[0] += 1
+
+
+_RUNS: dict[tuple[type, ...], Callable[..., None]] = {}
+
+
+def run_directly(target: Target, move: Kernel, *others: Any) -> None:
+    """`run`, without the typing of its arguments, which takes longer than ten draws. Only `move`'s varies."""
+    key = type(move), *map(type, cast(tuple, move))
+    if key not in _RUNS:
+        _RUNS[key] = run.compile(tuple(map(numba.typeof, (target, move, *others))))
+    _RUNS[key](target, move, *others)
 
 
 class StepAdaptation(NamedTuple):

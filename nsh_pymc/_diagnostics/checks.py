@@ -70,7 +70,7 @@ def warn(messages: Iterable[str]) -> None:
 
 
 def _is_exact(stats: Stats) -> bool:
-    return bool(np.all(stats.get("exact", True)))
+    return bool(np.asarray(stats.get("exact", True)).all())
 
 
 def _names(columns: np.ndarray, name_of: NameOf) -> str:
@@ -176,8 +176,10 @@ def _longest_stay(x: np.ndarray) -> tuple[int, float]:
     """The most consecutive equal draws in `x` (chain, draw), and the share of draws that repeat."""
     moved = np.ones(x.shape, bool)
     moved[:, 1:] = x[:, 1:] != x[:, :-1]
-    starts = np.flatnonzero(moved)
-    return int(np.diff(starts, append=x.size).max()), (x.size - len(starts)) / (x.size - len(x))
+    [starts] = moved.ravel().nonzero()
+    return int((starts[1:] - starts[:-1]).max(initial=x.size - starts[-1])), (x.size - len(starts)) / (
+        x.size - len(x)
+    )
 
 
 def _sticking(distance: np.ndarray) -> list[Problem]:
@@ -222,16 +224,18 @@ def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
     return [Problem(message, slow.tolist(), curable=True, shortfall=_MARGIN * enough / score[slow[0]])]
 
 
-def problems(values: np.ndarray, stats: Stats, name_of: NameOf) -> list[Problem]:
-    """Check draws (chain, draw, column) and their statistics."""
+def problems(
+    values: np.ndarray, stats: Stats, name_of: NameOf, from_tuning: list[Problem] | None = None
+) -> list[Problem]:
+    """Check draws (chain, draw, column) and their statistics. `from_tuning` saves finding those again."""
     with np.errstate(all="ignore"):
-        found = tuning_problems(stats)
-        if np.any(stats.get("runaway", False)):
+        found = list(tuning_problems(stats) if from_tuning is None else from_tuning)
+        if found and np.any(stats.get("runaway", False)):
             sizes = np.nan_to_num(np.abs(values).max((0, 1)), nan=np.inf)
             columns = np.flatnonzero(sizes >= np.sqrt(sizes.max()))
             return [Problem(found[0].replace(":", f" in {_names(columns, name_of)}:", 1), columns.tolist())]
         found += _divergences(values, stats, name_of)
         if "distance" in stats:  # Several of our step methods in one run add an axis.
-            for distance in np.moveaxis(np.atleast_3d(stats["distance"]), 2, 0):
+            for distance in np.atleast_3d(stats["distance"]).transpose(2, 0, 1):
                 found += _sticking(distance)
         return found + _mixing(values, name_of)

@@ -41,7 +41,7 @@ from nsh_pymc._transport.posterior import WALKERS, Posterior, Report
 from nsh_pymc._transport.transport import apply
 
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
-_CHAINS, _TUNE = 4, 1000
+_CHAINS, _TUNE, _CORES = 4, 1000, min(os.cpu_count() or 1, WALKERS)
 
 
 class Sampler:
@@ -151,7 +151,7 @@ class Sampler:
         )
         draws, tune = whole("draws", draws), _TUNE if tune is None else whole("tune", tune, 0)
         chains = whole("chains", chains) if chains is not None else None
-        cores = whole("cores", cores) if cores is not None else min(os.cpu_count() or 1, WALKERS)
+        cores = whole("cores", cores) if cores is not None else _CORES
         if target_ess is not None and not (isinstance(target_ess, Real) and 0 < target_ess < inf):
             raise ValueError(f"target_ess must be a positive number, or None, but is {target_ess!r}.")
         if self._density.is_outdated():
@@ -174,7 +174,8 @@ class Sampler:
             outputs.columns(settings.tune_for)
         check_memory(chains, draws, outputs.width * (1 + len(DECODED) * settings.decodes))
 
-        rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
+        rng = np.random.default_rng(random_seed)
+        seed = rng.integers(2**63, size=2)  # For a generator that can spawn, which the user's may not.
         live = self._live.pop((outputs, version), None) if kept else None
         self._live.clear()
         guard = live.posterior.guard if live else Guard()
@@ -183,7 +184,8 @@ class Sampler:
                 posterior, expand = live.posterior, live.outputs
                 posterior.n_evals, live.stale = 0, True
             else:
-                posterior, expand = self._bind(settings, outputs, chains * draws, tune, guard, rng)
+                own = np.random.default_rng(seed)
+                posterior, expand = self._bind(settings, outputs, chains * draws, tune, guard, own)
             posterior.runner, began = pool.run, perf_counter()
 
             def draw(ready: Chains) -> tuple[Run, list[Problem]]:
@@ -200,7 +202,7 @@ class Sampler:
                 run, found = draw(live)
             else:
                 pool.track("Warming up")
-                centres = mixed.starting_points(posterior, *density.starts(initvals, chains, rng))
+                centres = mixed.starting_points(posterior, *density.starts(initvals, chains, posterior.rng))
                 starts = jittered(posterior, *centres, density.explain)
                 kept, run, found = self._tune_and_draw(
                     posterior, settings, starts, tune, outputs, expand, draw
@@ -260,7 +262,7 @@ class Sampler:
         outputs, seen = self._outputs.get(key) or (Outputs(self._density, key), -1)
         version = self._version = self._density.data_version()
         if seen != version:
-            outputs.read_data(self._density.starts(None, 1, np.random.default_rng(0))[0][0])
+            outputs.read_data(self._density.any_point())
         self._outputs[key] = outputs, version
         return outputs
 

@@ -104,8 +104,8 @@ class Run:
             self.record = Record(*(np.hstack(pair) for pair in zip(self.record, more, strict=True)))
 
     def problems(self) -> list[Problem]:
-        stats = self.chains.statistics(self.record)
-        return problems(self.record.values, stats, self._outputs.name_of) + self._unmet
+        stats, known = self.chains.statistics(self.record), self.chains.tuning_problems
+        return problems(self.record.values, stats, self._outputs.name_of, known) + self._unmet
 
     def decoded(self) -> dict[str, np.ndarray]:
         """The groups that a decoder adds to the result."""

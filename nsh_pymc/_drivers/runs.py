@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nsh_pymc._adaptation.chains import Record, new_record, run
+from nsh_pymc._adaptation.chains import Record, new_record, run_directly
 from nsh_pymc._adaptation.choose import Tuning
 from nsh_pymc._adaptation.cure import Failure
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._decoding.decoder import Sample
-from nsh_pymc._diagnostics.checks import Problem
+from nsh_pymc._diagnostics.checks import Problem, tuning_problems
 from nsh_pymc._kernels.linear_gaussian import LinearGaussian
 from nsh_pymc._kernels.state import Chain
 from nsh_pymc._model.density import Density
@@ -82,6 +82,10 @@ class Chains:
         return self.tuning.stats()
 
     @cached_property
+    def tuning_problems(self) -> list[Problem]:
+        return tuning_problems(self.constants)
+
+    @cached_property
     def description(self) -> str:
         return self.tuning.choice.transport.describe(self.posterior.name)
 
@@ -100,7 +104,7 @@ class Chains:
         for i, rows in enumerate(zip(*record, strict=True)):
             expand = self._expansions[i] if record.values.shape[2] else Function()
             arguments = self._targets[i], self._moves[i], self._plan, self.states[i], self._rngs[i]
-            fill = partial(run, *arguments, self.stale, expand)
+            fill = partial(run_directly, *arguments, self.stale, expand)
             job = partial(self._decoding, self.states[i], fill) if record.decoded.size else fill
             jobs.append(partial(job, Record(*rows)))
             self.states[i].n_draws[0] = 0

@@ -115,7 +115,7 @@ class _Step(BlockedStep):
         """The variables and deterministics that this step moves."""
         shares = json.loads(moved_by(self._density.model, self.vars))
         outputs = Outputs(self._density, get_default_varnames(shares["wholly"] + shares["partly"], False))
-        outputs.read_data(self._density.starts(None, 1, np.random.default_rng(0))[0][0])
+        outputs.read_data(self._density.any_point())
         outputs.columns(self._settings.tune_for)
         outputs.native.bind(Guard())
         return outputs
@@ -143,7 +143,7 @@ class _Step(BlockedStep):
             )
         if self._outputs:
             layout = self._outputs.layout
-            self._outputs.read_data(self._density.starts(None, 1, np.random.default_rng(0))[0][0])
+            self._outputs.read_data(self._density.any_point())
             if layout != self._outputs.layout:
                 raise ValueError("The shape of a deterministic has changed: make a new step method.")
         self.tune, self._tune, self._n = tune > 0, tune, self._settings.n or max(draws, 1)

@@ -180,6 +180,9 @@ class Density:
         self.check_indices()
         return {name: value.shape for name, value in self._starts.default().items()} != self.shapes
 
+    def any_point(self) -> np.ndarray:
+        return self.flatten(self._starts.default())
+
     def starts(self, initvals: Any, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """PyMC's initial points (count, width), and a mask of the coordinates that `initvals` leaves open."""
         points = self._starts.points(initvals, rng.integers(2**30, size=count))

@@ -18,6 +18,12 @@ def _counted(origin: int, chains: int, draws: int) -> xr.Dataset:
     return xr.Dataset(coords={"chain": np.arange(chains) + origin, "draw": np.arange(draws) + origin})
 
 
+def _variable(dims: tuple[Any, ...], array: np.ndarray) -> xr.Variable:
+    variable = object.__new__(xr.Variable)
+    variable._dims, variable._data, variable._attrs, variable._encoding = dims, array, None, None
+    return variable
+
+
 class Labels:
     """The dimensions and coordinates of a Dataset's variables."""
 
@@ -49,8 +55,7 @@ class Labels:
         sizes: Any,
     ) -> xr.Dataset:
         variables: dict[Any, xr.Variable] = {
-            name: xr.Variable(leading + self._dims.get(name, ()), array, fastpath=True)
-            for name, array in arrays.items()
+            name: _variable(leading + self._dims.get(name, ()), array) for name, array in arrays.items()
         }
         variables |= {name: coord._replace() for name, coord in coords.items()}
         return xr.Dataset._construct_direct(variables, set(coords), dict(sizes), dict(attrs), dict(indexes))

@@ -12,6 +12,9 @@ from nsh_pymc._adaptation.warmup import Warmup, prolong
 from nsh_pymc._transport.posterior import Posterior
 
 _CAUTIOUS_ACCEPTANCE = (0.9, 0.97)  # After a divergence, at each cure. There are no more cures than these.
+_HOPELESS = (
+    3  # A run that needs this many times the most repeats gets none, as they would only delay its warning.
+)
 MOST_REPEATS = 8
 """Transitions a draw. A run that needs more is better lengthened by its user."""
 
@@ -50,7 +53,8 @@ def tune_until_sound(
             break
         repeats = tuning.repeats
         if tuning.method == robust.name:
-            repeats = min(ceil(repeats * failure.shortfall), MOST_REPEATS)
+            if (needed := ceil(repeats * failure.shortfall)) < _HOPELESS * MOST_REPEATS:
+                repeats = min(needed, MOST_REPEATS)
             if failure.diverged and "target_accept" in robust.keywords:
                 settings = replace(settings, target_accept=max(settings.target_accept or 0, acceptance))
             elif cures > 1 and repeats == tuning.repeats:

@@ -22,8 +22,8 @@ _BACKTRACK, _SHORTEST = 4.0, 1e-15  # The factor by which a step changes, and wh
 
 
 @kernel
-def _maximise(target: Target, chain: Chain, memory: int) -> bool:
-    """Take `chain.current` uphill. Return whether it reached a mode."""
+def _maximise(target: Target, chain: Chain, memory: int, ceiling: float) -> bool:
+    """Take `chain.current` uphill, until it passes the `ceiling`. Return whether it reached a mode."""
     here, trial, direction = chain.current, chain.proposal, chain.momentum
     steps, changes, weights = chain.scratch[:memory], chain.scratch[memory:], chain.scratch[2 * memory :, 0]
     copy(here.z, trial.z)
@@ -32,7 +32,7 @@ def _maximise(target: Target, chain: Chain, memory: int) -> bool:
         return False
     size, count = 1 / max(1.0, np.sqrt(dot(here.gradient, here.gradient))), 0
     for _ in range(_ITERATIONS):
-        if chain.halt[0]:
+        if chain.halt[0] or here.logp[0] > ceiling:
             break
         copy(here.gradient, direction)
         oldest = max(0, count - memory)
@@ -74,18 +74,24 @@ def _maximise(target: Target, chain: Chain, memory: int) -> bool:
 
 @jit
 def _maximise_each(
-    target: Target, chain: Chain, z: np.ndarray, logp: np.ndarray, found: np.ndarray, budget: int
+    target: Target,
+    chain: Chain,
+    z: np.ndarray,
+    logp: np.ndarray,
+    found: np.ndarray,
+    budget: int,
+    ceiling: float,
 ) -> None:
     for row in range(len(z)):
         if chain.n_evals[0] <= budget:
             copy(z[row], chain.current.z)
-            found[row] = _maximise(target, chain, len(chain.scratch) // 3)
+            found[row] = _maximise(target, chain, len(chain.scratch) // 3, ceiling)
             copy(chain.current.z, z[row])
             logp[row] = chain.current.logp[0]
 
 
 def maximise(
-    posterior: Posterior, transport: Transport, z: np.ndarray, budget: int = 0
+    posterior: Posterior, transport: Transport, z: np.ndarray, budget: int = 0, ceiling: float = np.inf
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Run from each white row in turn, until `budget` evaluations are spent.
 
@@ -95,6 +101,8 @@ def maximise(
     chain, held = posterior.chain(z[0], 3 * min(2 * posterior.d + 2, _MEMORY)), list[Any]()
     target = transport.pull_back(posterior.target, posterior.width, held)
     posterior.run(
-        [partial(_maximise_each, target, chain, z, logp, found, budget)], [chain.n_evals], _MEMORY * len(z)
+        [partial(_maximise_each, target, chain, z, logp, found, budget, float(ceiling))],
+        [chain.n_evals],
+        _MEMORY * len(z),
     )
     return z, logp, found

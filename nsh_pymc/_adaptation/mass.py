@@ -6,6 +6,7 @@ import numpy as np
 
 from nsh_pymc._adaptation import modes, walkers
 from nsh_pymc._adaptation.fitting import UNMIXED_REACH, misfit, refit
+from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.posterior import WALKERS, Posterior
@@ -26,6 +27,10 @@ class Start(NamedTuple):
     z: np.ndarray
     step: float
     modes: int
+
+
+def _margin(d: int) -> float:
+    return float(_OUTCLASSED + 2 * np.sqrt(d))
 
 
 def _entrant(posterior: Posterior, layers: Transport, z: np.ndarray) -> tuple[Transport, np.ndarray]:
@@ -58,13 +63,27 @@ def _contest(
                 transports[i] = refitted
         mass[~np.isfinite(mass)] = -np.inf
         leader = int(np.argmax(mass))
-        least = mass[leader] - _OUTCLASSED - 2 * np.sqrt(d)
+        least = mass[leader] - _margin(d)
         if round_ >= _ROUNDS // 2:
             for i in np.flatnonzero(mass < least).tolist():
                 transports[i], late[i], steps[i] = transports[leader], late[leader], steps[leader]
         points = [own.x[-1:] for own in late]
-    transport = refit(posterior, join(late), transports[leader], UNMIXED_REACH)[0]
+    distinct = {
+        id(own): own for own in late
+    }.values()  # Copies would pass for enough draws to span the space.
+    transport = refit(posterior, join(distinct), transports[leader], UNMIXED_REACH)[0]
     return Start(transport, transport.inverse(np.vstack(points)), float(np.median(steps)), 0), least + d / 2
+
+
+def rematch(posterior: Posterior, transport: Transport, white: Draws, length: int) -> Start | None:
+    """Another contest, if one walker has come upon a far higher density than another; as off a plateau."""
+    if not np.ptp(white.logp.reshape(WALKERS, -1).mean(1)) > _margin(posterior.d):
+        return None
+    entrants = []
+    for x in transport.forward(white.x.reshape(WALKERS, -1, posterior.width)[:, -1]):
+        own = modes.standardise_at(posterior, x)
+        entrants.append(_entrant(posterior, own, own.inverse(x[None])[0]))
+    return _contest(posterior, entrants, length)[0]
 
 
 def _is_fair(posterior: Posterior, mode: modes.Mode, near: Draws) -> bool:
@@ -96,7 +115,9 @@ def find_mass(posterior: Posterior, starts: np.ndarray, length: int, may_jump: b
     entrants = [_entrant(posterior, layers, mode.z) for mode in (found or [first])[: WALKERS // 2]]
     for x in np.resize(starts[::-1], (WALKERS - len(entrants), posterior.width)):
         own = modes.standardise_at(posterior, x)
-        entrants.append(_entrant(posterior, own, modes.standardised(posterior, own, x[None])[0]))
+        # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of any neck.
+        z = maximise(posterior, own, modes.standardised(posterior, own, x[None]), ceiling=first.log_mass)[0]
+        entrants.append(_entrant(posterior, own, z[0]))
     start, least_mass = _contest(posterior, entrants, length)
     heavy = [mode for mode in found if mode.log_mass > least_mass]
     if len(heavy) > 1 and may_jump:

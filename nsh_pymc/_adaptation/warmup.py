@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._adaptation import fitting, walkers
-from nsh_pymc._adaptation.mass import find_mass
+from nsh_pymc._adaptation.mass import Start, find_mass, rematch
 from nsh_pymc._adaptation.outskirts import unvisited_mass
 from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._transport.affine import Affine
@@ -116,6 +116,11 @@ def _reach_outskirts(posterior: Posterior, warmup: Warmup, length: int, may_jump
     return warmup
 
 
+def _begun(posterior: Posterior, start: Start) -> Warmup:
+    white = Draws(start.z, np.zeros((WALKERS, posterior.d)), np.zeros(WALKERS))
+    return Warmup(start.transport, white, white, start.step, 0.0, held_out_misfit=np.inf, modes=start.modes)
+
+
 def _parted(posterior: Posterior, warmup: Warmup) -> Warmup:
     """With a mixture, if the walkers prove to be in different modes."""
     if not (found := separated(posterior, warmup.pilot)):
@@ -140,12 +145,15 @@ def warm_up(
     posterior: Posterior, starts: np.ndarray, tune: int, reparametrize: bool, may_jump: bool
 ) -> Warmup:
     """Spend at most about `tune` draws of each walker."""
-    transport, z, step, modes = find_mass(posterior, starts, _length(_WINDOWS[0], tune), may_jump)
-    white = Draws(z, np.zeros((WALKERS, posterior.d)), np.zeros(WALKERS))
-    warmup = Warmup(transport, white, white, step, outside=0.0, held_out_misfit=np.inf, modes=modes)
+    first = _length(_WINDOWS[0], tune)
+    warmup = _begun(posterior, find_mass(posterior, starts, first, may_jump))
     for index, (share, depth) in enumerate(zip(_WINDOWS, _DEPTHS, strict=True)):
         warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=index > 0)
-        if may_jump and index > 1 and walkers.components(warmup.transport) == 1:
+        is_unimodal = walkers.components(warmup.transport) == 1
+        if is_unimodal and (start := rematch(posterior, warmup.transport, warmup.white, first)):
+            warmup = _begun(posterior, start._replace(modes=warmup.modes))
+            warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=False)
+        if may_jump and index > 1 and is_unimodal:
             warmup = _parted(posterior, warmup)
         if index > 0 and warmup.held_out_misfit < _NEAR_GAUSSIAN:
             break

@@ -25,7 +25,7 @@ from nsh_pymc._figures import panels
 LIMIT = "limit"
 PEERS = ["nutpie diag", "nutpie low_rank"]
 IN_PYMC = ["LinearGaussian step", "Langevin step", "PyMC NUTS"]
-PATIENCE = 30  # Seconds. After a longer run, a sampler gets no further seeds or draws on that posterior.
+PATIENCE = 10  # Seconds. After a longer run, a sampler gets no further seeds or draws on that posterior.
 
 
 def measure(database: Path, name: str, chosen: list[str], seeds: int) -> Iterator[dict]:
@@ -43,7 +43,9 @@ def measure(database: Path, name: str, chosen: list[str], seeds: int) -> Iterato
             if seconds > PATIENCE:
                 break
             if label not in IN_PYMC + PEERS:
-                run(draws, 0)  # These compile at their first call.
+                run(
+                    min(draws, 1000) if label == "walnutpie" else draws, 0
+                )  # These compile at their first call.
             for seed in range(1, seeds + 1):
                 began = perf_counter()
                 tree = run(draws, seed)
@@ -57,9 +59,9 @@ def measure(database: Path, name: str, chosen: list[str], seeds: int) -> Iterato
 def plot(rates: pd.DataFrame, path: Path) -> None:
     figure, (ax,) = panels()
     figure.set_size_inches(8.5, 4.6)
-    for (label, column), marker in zip(rates.items(), "osD^v<>|", strict=False):
+    for (label, column), marker in zip(rates.items(), "oPsDX^v<>|", strict=False):
         colour = {"color": "grey", "markersize": 14, "markeredgewidth": 2} if label == LIMIT else {}
-        offset = 0 if label == LIMIT else 0.09 * (rates.columns.get_loc(label) - 3)
+        offset = 0 if label == LIMIT else 0.08 * (rates.columns.get_loc(label) - 4)
         ax.semilogx(column, np.arange(len(rates)) + offset, marker, label=label, **colour)
     for row in range(0, len(rates), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="0.94", zorder=0)
@@ -78,8 +80,8 @@ def report(runs: pd.DataFrame, figure: Path | None) -> None:
     print(shown.to_markdown(floatfmt=",.0f"), end="\n\n")
     ratios = pd.DataFrame()
     for label, table in ("4 x 10,000", long), ("4 x 1,000", short):
-        if "compiled" in table and table.columns.isin(PEERS).any():
-            ratios[f"compiled / nutpie, {label}"] = table["compiled"] / table.filter(PEERS).max(axis=1)
+        for own in table.filter(regex="^compiled|walnutpie") if table.columns.isin(PEERS).any() else ():
+            ratios[f"{own} / nutpie, {label}"] = table[own] / table.filter(PEERS).max(axis=1)
     for step in IN_PYMC[:2]:
         if {step, "PyMC NUTS"} <= set(short):
             ratios[f"{step} / NUTS"] = short[step] / short["PyMC NUTS"]

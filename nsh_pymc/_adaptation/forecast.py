@@ -186,7 +186,7 @@ class Pilot:
                 partial(probe, target, move, chain, rng, starts.rows(own), ends.rows(own), waits[own])
             )
             counts.append(chain.n_evals)
-        posterior.run(jobs, counts, 2 * len(share))
+        posterior.run(jobs, counts, 2 * len(share) * getattr(move, "leapfrog_steps", 1))
         effort = work(sum(int(count[0]) for count in counts) / waits.sum(), move.uses_gradient)
         if self._decodes and not move.uses_gradient:
             ends, effort = posterior.evaluate(self.transport, ends.x), effort + _GRADIENT_WORK
@@ -211,7 +211,7 @@ class Pilot:
             rng, plan = np.random.default_rng(i), schedule(move, components=1)
             jobs.append(partial(run, target, move, plan, chain, rng, True, Function(), Record(*rows)))
             counts.append(chain.n_evals)
-        posterior.run(jobs, counts, WALKERS * length)
+        posterior.run(jobs, counts, WALKERS * length * getattr(move, "leapfrog_steps", 1))
         z = np.concatenate(record.values)
         powers = self._powers(Draws(z, z[:, : posterior.d], z[:, 0])).reshape(self.order, WALKERS, length, -1)
         mean, variance = powers.mean((1, 2)), powers.var((1, 2))

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import psutil
-from arviz_stats.base import array_stats
 
 from nsh_pymc._adaptation.chains import Record, new_record
 from nsh_pymc._diagnostics.checks import Problem, bias_note, problems
@@ -45,6 +44,8 @@ def _salvage(record: Record, done: np.ndarray) -> Record:
 
 def _least_ess(values: np.ndarray) -> tuple[float, int]:
     """ArviZ's bulk or tail ESS, whichever is less, at the column where it is least; and that column."""
+    from arviz_stats.base import array_stats  # It takes half a second to import.
+
     varying = np.flatnonzero(np.ptp(values, axis=(0, 1)) > 0)
     if not varying.size or values.shape[1] < _LEAST_FOR_ESS:
         return 1.0, 0

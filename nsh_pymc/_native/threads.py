@@ -70,4 +70,5 @@ def workers(cores: int, progressbar: bool, guard: Guard) -> Iterator[Workers]:
                 stack.callback(library.set_num_threads, threads)
         bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn()) if progressbar else None
         pool = stack.enter_context(ThreadPoolExecutor(cores)) if cores else None
-        yield Workers(pool, bar and stack.enter_context(bar), guard)
+        yield (own := Workers(pool, bar and stack.enter_context(bar), guard))
+        own._show()  # Brief jobs never come here, and would leave the bar at 0.

@@ -83,9 +83,12 @@ def with_dynamax(name: str, task: Task, integrals: Any) -> Callable[[Task, int],
     model = gaussian.ParamsGGSSM(first.mean(axis=0), np.atleast_2d(np.cov(first.T)), *_in_jax(name, task))
     times = jnp.arange(len(task.y), dtype=float)[:, None]
     run = jax.jit(lambda y: gaussian.conditional_moments_gaussian_filter(model, integrals, y, inputs=times))
-    return lambda task, _: np.reshape(
-        run(1.0 * task.y.reshape(len(times), -1)).filtered_means, task.truth.shape
-    )
+
+    def means(task: Task, _: int) -> np.ndarray:
+        found = run(1.0 * task.y.reshape(len(times), -1)).filtered_means
+        return np.asarray(found.block_until_ready()).reshape(task.truth.shape)
+
+    return means
 
 
 def compare(name: str, series: list[Task], error: Callable[[Task, np.ndarray], float]) -> None:

@@ -48,7 +48,7 @@ def many_states(states: int) -> None:
 
 def growth() -> None:
     task = tasks.volatility(steps=10**6)
-    for method, lengths in (("run", (10**4, 10**5, 10**6)), ("smooth", (10**3, 10**3, 10**4))):
+    for method, lengths in (("run", (10**4, 10**5, 10**6)), ("smooth", (10**3, 10**4))):
         for steps in lengths:
             job = getattr(task.filter(0), method)
             seconds, _ = timed(partial(job, {"y": task.y[:steps]}, progressbar=False))

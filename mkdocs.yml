@@ -13,8 +13,10 @@ nav:
       - Benchmarks: benchmarks.md
   - Filtering:
       - Tracking: tracking.md
+      - Filter benchmarks: filter-benchmarks.md
   - Examples:
       - A hierarchical model: examples/hierarchical.md
+      - A recording: examples/recording.md
   - Research:
       - Circuits: circuits.md
       - Papers: papers.md

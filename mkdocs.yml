@@ -6,6 +6,7 @@ nav:
   - Home: index.md
   - Sampling:
       - Samplers: samplers.md
+      - Warm-up and transports: transports.md
       - Compiled densities: densities.md
       - Discrete variables: discrete.md
       - PyMC and its libraries: ecosystem.md

@@ -57,11 +57,15 @@ class Tuning(NamedTuple):
             "repeats": self.repeats,
             "components": self.schedule.components,
         }
+        return own | self.decoder_stats() | family.statistics(move) | forecasts | self.evidence._asdict()
+
+    def decoder_stats(self) -> dict[str, int]:
+        own = {}
         if self.decoder != "weighted":
             own["decoder"] = DECODERS.index(self.decoder)
         if self.decoding:
             own["decoder_fallback"] = int(self.decoding.fallback)
-        return own | family.statistics(move) | forecasts | self.evidence._asdict()
+        return own
 
 
 def eligible(settings: Settings, has_gradient: bool) -> list[Family]:

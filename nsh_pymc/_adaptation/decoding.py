@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from nsh_pymc._adaptation import walkers
 from nsh_pymc._adaptation.chains import Record, new_record, run, schedule
@@ -13,6 +14,7 @@ from nsh_pymc._adaptation.scores import with_outputs
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._decoding import fit, walls
 from nsh_pymc._decoding.decoder import Decoder, Frame
+from nsh_pymc._decoding.fit import Weighted
 from nsh_pymc._native.target import Function
 from nsh_pymc._results import Fallback
 from nsh_pymc._transport.posterior import WALKERS, Posterior
@@ -20,6 +22,7 @@ from nsh_pymc._transport.transport import Draws, Transport
 
 _LEAST_LENGTH = 128  # Draws of each walker. Fewer could not fit even an output's own terms.
 _MOST_NUMBERS = 2**22  # Of coordinates and outputs in a pilot, which is 32 MB.
+_LEAST_WEIGHT = 1e-8  # No run reaches such a point, and its outputs may overflow.
 _CHECK_SHARE = 0.5  # The length of the run that checks a decoder, over that of the run that fits it.
 
 
@@ -54,6 +57,26 @@ def _pilot(posterior: Posterior, warmup: Warmup, choice: Choice, for_check: bool
     return Draws(*map(np.concatenate, (record.values, record.gradient, record.lp)))
 
 
+def _widened(posterior: Posterior, transport: Transport, frame: Frame, pilot: Draws) -> Weighted:
+    """The pilot with every other draw moved outward, weighted by Veach and Guibas's (1995) balance heuristic.
+
+    A decoder errs most in the tails, which a short run hardly visits. A draw z of the density p becomes a
+    draw cz of the density p(z)/c^d, so the weights are known exactly, and are bounded. With log c = 1/√d, a
+    typical radius grows by about one sd.
+    """
+    d, is_moved = posterior.d, np.arange(len(pilot.x)) % 2 == 1
+    log_factor = np.where(is_moved, 1, -1) / np.sqrt(d)
+    z, centre = pilot.x.copy(), 0 if frame.is_white else frame.fit.mean
+    z[:, :d] = centre + np.exp(log_factor)[:, None] * (pilot.moving - centre)
+    twins = posterior.evaluate(transport, z)
+    log_ratio = np.nan_to_num(twins.logp, nan=-np.inf) + d * log_factor - pilot.logp
+    weights = expit(np.where(is_moved, log_ratio, -log_ratio))
+    for own, twin in zip(pilot, twins, strict=True):
+        twin[~is_moved] = own[~is_moved]
+    counts = weights > _LEAST_WEIGHT
+    return Weighted(with_outputs(posterior, transport, twins.rows(counts)), weights[counts] / weights.sum())
+
+
 def _frame(posterior: Posterior, warmup: Warmup, transport: Transport, pilot: Draws) -> Frame:
     assert posterior.report
     affine, is_white = last_fit(transport or warmup.transport, posterior.d), bool(transport)
@@ -74,7 +97,7 @@ def fitted(posterior: Posterior, warmup: Warmup, choice: Choice) -> Decoding:
     if len(frame.walls) == posterior.d:
         return Decoding(None, Fallback.WALL)
     landmarks = pilot.x[:: max(1, len(pilot.x) // fit.LANDMARKS)].copy()
-    decoder = fit.fit(frame, with_outputs(posterior, choice.transport, pilot), landmarks)
+    decoder = fit.fit(frame, _widened(posterior, choice.transport, frame, pilot), landmarks)
     return Decoding(decoder, Fallback.WALL if len(frame.walls) else Fallback.NO_HELP)
 
 
@@ -83,8 +106,11 @@ def checked(
 ) -> tuple[Decoding, float]:
     """The controls that help in another run, and the mean cost at n of the outputs that count."""
     assert posterior.report and decoding.decoder
-    sample = with_outputs(posterior, choice.transport, _pilot(posterior, warmup, choice, for_check=True))
-    decoder, costs = fit.validated(decoding.decoder, sample, n)
+    pilot = _pilot(posterior, warmup, choice, for_check=True)
+    wide = _widened(posterior, choice.transport, decoding.decoder.frame, pilot)
+    decoder, costs = fit.validated(
+        decoding.decoder, with_outputs(posterior, choice.transport, pilot), wide, n
+    )
     cost = float(np.ma.filled(np.ma.masked_invalid(costs[posterior.report.columns]).mean(), np.nan))
     return decoding._replace(decoder=None if np.isnan(decoder.centre).all() else decoder), cost
 

@@ -8,6 +8,7 @@ from nsh_pymc._decoding import terms
 from nsh_pymc._transport.affine import Affine
 
 _BLOCK = 256  # Draws whose terms stay in cache.
+_REACH = 3.0  # In sds beyond the typical radius, where the taper begins. A pilot has seen little farther out.
 
 
 class Sample(NamedTuple):
@@ -57,6 +58,10 @@ class Frame(NamedTuple):
         if not self.is_white:
             z, gradient = fit.to_white(z), fit.stretched(gradient * fit.scale, 1)
         z, gradient, rank = self.projected(z), self.projected(gradient), z.shape[1] - len(self.walls)
+        length = np.sqrt(np.vecdot(z, z))
+        beyond = np.maximum(length - np.sqrt(rank) - _REACH, 0)
+        pull = beyond / np.maximum(length, _REACH)
+        gradient = gradient - pull[:, None] * z
         unit, spread = fit.scale / fit.marginal_sd(), np.sqrt(2.0 * rank)
         v, t = (np.ascontiguousarray((unit * fit.stretched(rows, 1)).T) for rows in (z, gradient))
         shared = terms.Shared(
@@ -66,6 +71,8 @@ class Frame(NamedTuple):
             radial=np.vecdot(z, gradient) + rank,
             radius=(np.vecdot(z, z) - rank) / spread,
             spread=spread,
+            taper=np.exp(-(beyond**2) / 2),
+            pull=pull,
         )
         return v, t, shared
 

@@ -1,6 +1,6 @@
 """Fitting a decoder by regression, and keeping it only where new draws show that it helps."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +23,17 @@ _STILL_HELPS = 0.5
 _LONGEST_WINDOW = 25  # Beyond this, the cost falls as 1/n.
 
 
+class Weighted(NamedTuple):
+    """An importance sample, whose `shares` sum to 1."""
+
+    sample: Sample
+    shares: np.ndarray
+
+    def centred(self, rows: np.ndarray) -> np.ndarray:
+        """`rows` (..., draw), such that their plain second moments are the target's covariances."""
+        return (rows - (rows @ self.shares)[..., None]) * np.sqrt(self.shares * len(self.shares))
+
+
 def partner_count(outputs: int, rows: int) -> int:
     affordable = rows // (2 * _ROWS_A_TERM * terms.PARTNER_TERMS)
     return min(int(np.clip(np.sqrt(_PARTNER_WORK / outputs), *_PARTNERS)), affordable)
@@ -42,7 +53,6 @@ def _weights(v: np.ndarray, y: np.ndarray, partners: np.ndarray) -> np.ndarray |
         slopes = np.linalg.solve(covariance + ridge, x @ y.mT)
         return np.nan_to_num(slopes / np.sqrt((slopes * (covariance @ slopes)).sum(-2, keepdims=True))).mT
 
-    v = v - v.mean(1, keepdims=True)
     if _ROWS_A_TERM * len(v) <= v.shape[1]:
         return np.ascontiguousarray(regress(v, y))
     count, unit, parts = min(_MOST_SPARSE, len(v)), np.nan_to_num(v / v.std(1, keepdims=True)), []
@@ -57,32 +67,39 @@ def _weights(v: np.ndarray, y: np.ndarray, partners: np.ndarray) -> np.ndarray |
 def _ridge_regression(rows: np.ndarray) -> np.ndarray:
     """Coefficients (2, term) of the last two of `rows` (term + 2, draw) on the others.
 
-    Each takes the penalty that does best in cross-validation, and the mean of the folds' fits.
+    The Gaussian terms are fitted first, and then the tapered ones to what is left, so that far out only the
+    first fit remains. The second takes the penalty that does best in cross-validation, and the folds' mean.
 
     The best fit often leaves a ten-thousandth of the variance, but nearly all of that in rare draws, so that
-    no run can measure it or put an interval on it. It is therefore moved toward the fit of the lowest terms
-    alone, whose error has light tails, until that has added a `_MEASURABLE` share.
+    no run can measure it or put an interval on it. The second fit is therefore shrunk, until that has added a
+    `_MEASURABLE` share of error with light tails.
     """
-    rows -= rows.mean(1, keepdims=True)
-    folds = np.array([part @ part.T for part in np.array_split(rows, _FOLDS, axis=1)])
-    sizes = np.sqrt(np.diag(folds.sum(0))) + np.finfo(float).tiny ** 0.25
-    folds /= np.outer(sizes, sizes)
-    count, training = len(rows) - 2, folds.sum(0) - folds
+    sizes = np.sqrt(np.vecdot(rows, rows)) + np.finfo(float).tiny ** 0.25
+    low, rest = np.split(rows / sizes[:, None], [terms.GAUSSIAN_TERMS])
+    first = np.linalg.solve(low @ low.T + _RIDGES[0] * np.eye(len(low)), low @ rest[-2:].T).T
+    rest[-2:] -= first @ low
+    folds = np.array([part @ part.T for part in np.array_split(rest, _FOLDS, axis=1)])
+    count, training = len(rest) - 2, folds.sum(0) - folds
     penalties = np.where(np.arange(count) < terms.GAUSSIAN_TERMS, _RIDGES[0], _RIDGES[:, None])
     normal = training[:, :-2, :-2] + penalties[:, None, None] * np.eye(count)
     fits = np.linalg.solve(normal, training[None, :, :-2, -2:])  # (penalty, fold, term, moment)
     errors = (fits * (folds[:, :-2, :-2] @ fits - 2 * folds[:, :-2, -2:])).sum((1, 2))
-    best, lowest = fits.mean(1)[errors.argmin(0), :, [0, 1]], fits[-1].mean(0).T
     share = np.sqrt(_MEASURABLE / np.maximum(errors[-1] - errors.min(0), _MEASURABLE))
-    return (best + share[:, None] * (lowest - best)) * sizes[-2:, None] / sizes[:-2]
+    second = fits.mean(1)[errors.argmin(0), :, [0, 1]] * (1 - share[:, None])
+    return np.hstack([first, second]) * sizes[-2:, None] / sizes[:-2]
 
 
-def fit(frame: Frame, sample: Sample, landmarks: np.ndarray) -> Decoder:
-    centre, sd = sample.values.mean(0), sample.values.std(0)
+def fit(frame: Frame, pilot: Weighted, landmarks: np.ndarray) -> Decoder:
+    sample = pilot.sample
+    centre = pilot.shares @ sample.values
+    sd = np.sqrt(pilot.shares @ (sample.values - centre) ** 2)
     varies = np.isfinite(sd) & (np.ptp(sample.values, axis=0) > 0)
     y = np.where(varies, (sample.values - centre) / sd, 0).T
     v, t, shared = frame.read(sample)
-    weights, partners = _weights(v, y, frame.partners), frame.partner_directions()
+    weights, partners = (
+        _weights(pilot.centred(v), pilot.centred(y), frame.partners),
+        frame.partner_directions(),
+    )
 
     count = terms.OWN_TERMS + terms.PARTNER_TERMS * len(partners)
     overlaps, coefficients = np.empty((len(y), len(partners) + 1)), np.zeros((2, len(y), count))
@@ -95,7 +112,7 @@ def fit(frame: Frame, sample: Sample, landmarks: np.ndarray) -> Decoder:
             j = block.start + i
             terms.fill(u[i], s[i], overlaps[j], shared, rows[:count])
             rows[count:] = y[j], y[j] ** 2
-            coefficients[:, j] = _ridge_regression(rows) * [[sd[j]], [sd[j] ** 2]]
+            coefficients[:, j] = _ridge_regression(pilot.centred(rows)) * [[sd[j]], [sd[j] ** 2]]
     return Decoder(frame, weights, overlaps, coefficients, np.where(varies, centre, np.nan), landmarks)
 
 
@@ -116,11 +133,19 @@ def _restricted(decoder: Decoder, factors: np.ndarray, centre: np.ndarray) -> De
     return decoder._replace(coefficients=coefficients, centre=np.where(factors.any(0), centre, np.nan))
 
 
-def validated(decoder: Decoder, sample: Sample, n: int) -> tuple[Decoder, np.ndarray]:
-    """The controls that help on consecutive new draws, and each output's cost at n; NaN if it is constant."""
-    plain = _moments(sample.values, decoder.centre)
-    before, after = (_window_variance(series, n) for series in (plain, plain - decoder.controls(sample)))
-    helps, variance = after < _HELPS * before, sample.values.var(0)
+def validated(decoder: Decoder, sample: Sample, wide: Weighted, n: int) -> tuple[Decoder, np.ndarray]:
+    """The controls that help on new draws, and each output's cost at n; NaN if it is constant.
+
+    The consecutive draws of `sample` give the correlations, and `wide`, which sees the tails, the variances.
+    """
+
+    def series(sample: Sample) -> np.ndarray:
+        plain = _moments(sample.values, decoder.centre)
+        return np.concatenate([plain, plain - decoder.controls(sample)])
+
+    run, variances = series(sample), np.mean(wide.centred(series(wide.sample).mT) ** 2, axis=2)
+    before, after = np.split(variances * np.nan_to_num(_window_variance(run, n) / run.var(1)), 2)
+    helps, variance = after < _HELPS * before, variances[0]
     first, second = np.where(helps, after, before)
     return _restricted(decoder, helps, decoder.centre), first / variance + second / variance**2 / 2
 

@@ -4,6 +4,9 @@ By Stein's (1972) identity, ``h (a·g) + a·∇h`` has mean zero for any directi
 the gradient of the log density. These are the zero-variance control variates of Mira, Solgi and Imparato
 (2013). All their polynomials would be too many, so each output gets those in a few coordinates: its own, u,
 with the score s along it; some `partners`, v, with scores t; and the radius.
+
+A polynomial that was fitted in the bulk can be wild in the tails. So the higher terms are those of the
+density times a taper, each multiplied by that taper. Their mean is still zero, and they vanish far out.
 """
 
 from typing import NamedTuple
@@ -12,8 +15,8 @@ import numpy as np
 
 from nsh_pymc._native.jit import jit, kernel
 
-GAUSSIAN_TERMS, OWN_TERMS, PARTNER_TERMS = 2, 8, 9
-"""The first two are all that a linear output of a Gaussian needs."""
+GAUSSIAN_TERMS, OWN_TERMS, PARTNER_TERMS = 2, 10, 9
+"""The first two are all that a linear output of a Gaussian needs. They alone are not tapered."""
 
 _KNEE = 6.0  # In sds. Powers level off here, so that no term has a heavier tail than its score.
 
@@ -22,7 +25,8 @@ class Shared(NamedTuple):
     """What every output uses, with the draws last.
 
     `radial` is the term for the field z, and `radius` is |z|², less its mean and over its sd, `spread`.
-    `lengths` holds the squared length of each partner's direction.
+    `lengths` holds the squared length of each partner's direction. The gradient of the `taper`'s logarithm
+    is ``-pull z``, and all scores include it.
     """
 
     v: np.ndarray
@@ -31,6 +35,8 @@ class Shared(NamedTuple):
     radial: np.ndarray
     radius: np.ndarray
     spread: float
+    taper: np.ndarray
+    pull: np.ndarray
 
 
 @kernel
@@ -50,14 +56,16 @@ def _fill(u: np.ndarray, s: np.ndarray, overlaps: np.ndarray, shared: Shared, ou
         w, dw = _softened(u[i])
         r, dr = _softened(shared.radius[i])
         dr *= 2 * u[i] / shared.spread
-        out[0, i] = s[i]
-        out[1, i] = u[i] * s[i] + length
-        out[2, i] = w * (w * s[i] + 2 * dw * length)
-        out[3, i] = w * w * (w * s[i] + 3 * dw * length)
-        out[4, i] = shared.radial[i]
-        out[5, i] = w * shared.radial[i] + dw * u[i]
-        out[6, i] = r * s[i] + dr
-        out[7, i] = w * out[6, i] + r * dw * length
+        out[0, i] = s[i] + shared.pull[i] * u[i]
+        out[1, i] = u[i] * out[0, i] + length
+        out[2, i] = s[i]
+        out[3, i] = u[i] * s[i] + length
+        out[4, i] = w * (w * s[i] + 2 * dw * length)
+        out[5, i] = w * w * (w * s[i] + 3 * dw * length)
+        out[6, i] = shared.radial[i]
+        out[7, i] = w * shared.radial[i] + dw * u[i]
+        out[8, i] = r * s[i] + dr
+        out[9, i] = w * out[8, i] + r * dw * length
     for k in range(len(shared.v)):
         first, overlap, own = OWN_TERMS + PARTNER_TERMS * k, overlaps[k], shared.lengths[k]
         for i in range(u.size):
@@ -73,6 +81,9 @@ def _fill(u: np.ndarray, s: np.ndarray, overlaps: np.ndarray, shared: Shared, ou
             out[first + 6, i] = y * (y * s[i] + 2 * dy * overlap)
             out[first + 7, i] = y * (w * s[i] + dw * length) + w * dy * overlap
             out[first + 8, i] = w * (y * t + dy * own) + y * dw * overlap
+    for term in range(GAUSSIAN_TERMS, len(out)):
+        for i in range(u.size):
+            out[term, i] *= shared.taper[i]
 
 
 @jit

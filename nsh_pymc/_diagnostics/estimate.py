@@ -67,15 +67,15 @@ def _averages(x: np.ndarray, n: int, decoder: str) -> np.ndarray:
     return np.array([mean, np.sqrt(spread / np.where(error < 1, 1 - error, np.nan))])
 
 
-def _standard_error(x: np.ndarray, n: int) -> np.ndarray:
-    """Of each window's average of `x` (chain, draw, element).
+def _standard_error(x: np.ndarray, errors: np.ndarray, n: int) -> np.ndarray:
+    """Of each window's average of `x` (chain, draw, element), which is `errors` from that of the whole run.
 
     What a decoder leaves has heavy tails, and a window's error is large just when its own draws scatter.
     So the variance is mostly the window's own. Where windows are many, the errors are then scaled so that 90%
     intervals hold for them, as in the studentised bootstrap (Efron 1982).
     """
     windows, total = _windows(x - x.mean((0, 1)), n), x.shape[0] * x.shape[1]
-    own, errors = (windows**2).mean(2), windows.mean(2)
+    own = (windows**2).mean(2)
     scale = np.sqrt(own ** (1 - 1 / n) * own.mean((0, 1)) ** (1 / n) / n)
     if errors[..., 0].size >= _ENOUGH_WINDOWS:
         ratios = np.nan_to_num(np.abs(errors) / scale)
@@ -95,8 +95,9 @@ def _corrected(x: np.ndarray, m: np.ndarray, v: np.ndarray, n: int) -> np.ndarra
         mean[..., left_out], sd[..., left_out] = _averages(x[..., left_out], n, "weighted")
         m, v = np.where(left_out, x, m), np.where(left_out, 0, v)
     squares = (m - m.mean((0, 1))) ** 2 + v
-    sd_error = _standard_error(squares, n) / (sd + np.sqrt(np.maximum(squares.mean((0, 1)), 0)))
-    return np.array([mean, sd, _standard_error(m, n), sd_error])
+    variance = np.maximum(squares.mean((0, 1)), 0)
+    sd_error = _standard_error(squares, sd**2 - variance, n) / (sd + np.sqrt(variance))
+    return np.array([mean, sd, _standard_error(m, mean - m.mean((0, 1)), n), sd_error])
 
 
 def estimate(

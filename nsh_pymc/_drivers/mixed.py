@@ -10,6 +10,7 @@ from nsh_pymc._adaptation import mixed
 from nsh_pymc._adaptation.chains import new_record
 from nsh_pymc._adaptation.choose import Tuning
 from nsh_pymc._adaptation.cure import MOST_REPEATS, Failure, tune_until_sound
+from nsh_pymc._adaptation.decoding import Decoding
 from nsh_pymc._adaptation.families.family import Choice
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.warmup import Warmup
@@ -19,6 +20,7 @@ from nsh_pymc._kernels.alternating import Stay
 from nsh_pymc._kernels.sweep import Sweep, update
 from nsh_pymc._native.jit import jit
 from nsh_pymc._native.target import Function
+from nsh_pymc._results import Fallback
 from nsh_pymc._transport.mixed import MixedPosterior
 from nsh_pymc._transport.posterior import Posterior
 from nsh_pymc._transport.transport import Transport
@@ -34,7 +36,12 @@ class _SweepsAlone(Tuning):
     """For a model with no continuous variable, and so no `distance` by which to see a chain stick."""
 
     def stats(self) -> dict[str, Any]:
-        return {"exact": True, "n": self.n, "repeats": self.repeats, "distance": np.nan}
+        return {
+            "exact": True,
+            "n": self.n,
+            "repeats": self.repeats,
+            "distance": np.nan,
+        } | self.decoder_stats()
 
 
 @jit
@@ -113,7 +120,8 @@ def tune_mixed(
         tune_until_sound(posterior, warmup, settings, n, tune, attempt, mixed.prolong)
         return
     still: Any = Stay()
-    tuning = _SweepsAlone("gibbs", Choice(still, Transport()), n)
+    decoding = Decoding(None, Fallback.NO_GRADIENT) if settings.decodes else None
+    tuning = _SweepsAlone("gibbs", Choice(still, Transport()), n, decoder=settings.decoder, decoding=decoding)
     if (failure := attempt(warmup, tuning)) and tune:
         repeats = min(ceil(failure.shortfall), MOST_REPEATS)
         attempt(mixed.prolong(posterior, warmup, tune, False), tuning._replace(repeats=repeats, cures=1))

@@ -172,6 +172,30 @@ def test_a_step_method_records_it_too(is_alone):
     assert (cost(corrected) < 0.01).all()
 
 
+def test_several_steps_each_decode_their_own_variables():
+    with pm.Model():
+        x, y = pm.Gamma("x", SHAPE, RATE), pm.Normal("y", 1, 2)
+        steps = [nsh.Langevin([x], **GRADIENT), nsh.LinearGaussian([y], **GRADIENT)]
+        tree = pm.sample(500, step=steps, chains=2, cores=1, compute_convergence_checks=False, **QUIET)
+    estimate = nsh.estimate(tree)
+    assert (cost(gamma_errors(estimate)) < 0.01).all()
+    assert cost(errors(estimate, "y", 1, 2)) < 1e-6
+
+
+def test_a_run_that_goes_on_to_a_target_is_decoded_throughout(gammas):
+    tree = gammas.sample(100, target_ess=2000, **GRADIENT, **QUIET)
+    assert tree["decoded_mean"].sizes["draw"] == tree["posterior"].sizes["draw"] > 100
+    assert (cost(gamma_errors(nsh.estimate(tree))) < 0.01).all()
+
+
+def test_a_discrete_model_gets_the_weights():
+    with pm.Model():
+        pm.Bernoulli("k", 0.3)
+        estimate = nsh.estimate(nsh.sample(1000, **GRADIENT, **QUIET), decoder="gradient")
+    assert_unbiased(errors(estimate, "k", 0.3, np.sqrt(0.21))[:1])
+    assert "needs a gradient" in estimate.attrs["decoder_note"]
+
+
 def test_tuning_for_a_probability_takes_another_chain_and_lowers_its_error(gammas):
     p, found = stats.gamma(SHAPE[1], scale=1 / RATE[1]).sf(0.25), {}
     for tune_for in None, "high":

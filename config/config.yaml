@@ -41,6 +41,8 @@ sweeps:
         leapfrog_steps: 3
         step_size: [0.25, 0.5]
       - method: walnuts
+      - method: langevin
+        decoder: gradient
 
 # Run every built-in study. Their settings and defaults are in workflow/schemas/studies/.
 all_studies: true

@@ -21,6 +21,7 @@ sweeps:
         exact: [true, false] # false trades bias for variance.
       - method: langevin
         step_size: [auto, 0.5, 1] # auto tunes it for each budget.
+        # decoder: [mean, weighted, gradient] # How a window is read. The default is its plain mean.
 
     draws: 1500 # Each chain is cut into windows of n draws.
     chains: 4

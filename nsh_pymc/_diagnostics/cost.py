@@ -49,8 +49,14 @@ def window_cost(
     windows = z[:, : z.shape[1] // n * n].reshape(-1, n, z.shape[2])
     expected = np.array(gaussian_moments(0.0, 1.0, order)[1:]) if expected is None else expected
     errors = np.array([power.mean(1) - expected[k] for k, power in enumerate(_powers(windows, order))])
+    return bias_and_variance(errors)
+
+
+def bias_and_variance(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two parts of the cost, from the `errors` (order, window, element) in estimates of z^k."""
+    order, windows, _ = errors.shape
     total = (errors**2).mean(1)
-    variance = np.minimum(errors.var(1, ddof=min(len(windows) - 1, 1)), total)
+    variance = np.minimum(errors.var(1, ddof=min(windows - 1, 1)), total)
     return _weights(order) @ (total - variance), _weights(order) @ variance
 
 

@@ -19,7 +19,7 @@ _PARAMETERS = {
     "walnuts": ["target_accept", "precondition", "reparametrize"],
     "auto": ["exact", "target_accept", "precondition", "reparametrize"],
 }
-_DEFAULTS = {"exact": True, "precondition": "auto", "reparametrize": "auto"}
+_DEFAULTS = {"exact": True, "precondition": "auto", "reparametrize": "auto", "decoder": "mean"}
 
 Cell = dict[str, Any]
 
@@ -33,13 +33,27 @@ def derive_seed(seed: int, *names: Any) -> int:
     return int(digest(seed, *names), 16) >> 33
 
 
+def _keys(entry: dict[str, Any]) -> list[str]:
+    return [*_PARAMETERS[entry["method"]], "decoder"]
+
+
+def _label(keywords: dict[str, Any], *omitted: str) -> str:
+    pairs = (f"{key}={value}" for key, value in keywords.items() if key not in ("method", *omitted))
+    return " ".join([keywords["method"], *pairs])
+
+
 def check(sweep: dict[str, Any], key: str) -> None:
     """Refuse what the schema cannot: keys of another sampler, budgets beyond the chain, and a huge grid."""
     for entry in sweep["samplers"]:
-        allowed = _PARAMETERS[entry["method"]]
+        allowed = _keys(entry)
         if foreign := sorted(set(entry) - {"method", *allowed}):
             raise InputError(
                 f"{key}.samplers: {entry['method']} has no {foreign[0]}. It takes {', '.join(allowed)}."
+            )
+        if entry["method"] == "nuts" and "gradient" in entry.get("decoder", ()):
+            raise InputError(
+                f"{key}.samplers: nuts records no gradients, so its decoder is mean or weighted. "
+                "For a no-U-turn kernel with the gradient decoder, use walnuts."
             )
     if max(sweep["n"]) > sweep["draws"]:
         raise InputError(
@@ -57,23 +71,27 @@ def samplers(sweep: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Each sampler's keywords by its label. Both omit defaults, so the spelling makes no difference."""
     found = {}
     for entry in sweep["samplers"]:
-        keys = [key for key in _PARAMETERS[entry["method"]] if key in entry]
+        keys = [key for key in _keys(entry) if key in entry]
         for values in product(*(entry[key] for key in keys)):
             given = {
                 key: value + 0.0 if key in ("coupling", "noise", "step_size") else value
                 for key, value in zip(keys, values, strict=True)
                 if value != _DEFAULTS.get(key)
             }
-            label = " ".join([entry["method"], *(f"{key}={value}" for key, value in given.items())])
-            found[label] = {"method": entry["method"], **given}
+            keywords = {"method": entry["method"], **given}
+            found[_label(keywords)] = keywords
     return found
 
 
 def cells(sweep: dict[str, Any]) -> dict[str, Cell]:
-    """Each cell by its name. NUTS ignores the budget, so its cells share one run for each seed."""
+    """Each cell by its name. NUTS ignores the budget, so its cells share one run for each seed.
+
+    Decoders share a seed too, so that the plain average and the weights are compared on the same draws.
+    """
     found = {}
     for (label, keywords), seed, n in product(samplers(sweep).items(), sweep["seeds"], sweep["n"]):
-        random_seed = derive_seed(sweep["seed"], label, seed, None if keywords["method"] == "nuts" else n)
+        budget = None if keywords["method"] == "nuts" else n
+        random_seed = derive_seed(sweep["seed"], _label(keywords, "decoder"), seed, budget)
         cell = {"sampler": label, "n": n, "seed": seed, "keywords": keywords, "random_seed": random_seed}
         found[f"{label} n={n} seed={seed}"] = cell
     return found

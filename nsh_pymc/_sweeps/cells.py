@@ -11,8 +11,10 @@ import xarray as xr
 import nsh_pymc as nsh
 from nsh_pymc._diagnostics.checks import problems
 from nsh_pymc._diagnostics.correlation import Correlation, autocovariance
-from nsh_pymc._diagnostics.cost import window_cost
+from nsh_pymc._diagnostics.cost import bias_and_variance, window_cost
+from nsh_pymc._diagnostics.decoded import decoded
 from nsh_pymc._diagnostics.draws import statistics
+from nsh_pymc._diagnostics.estimate import window_weights
 from nsh_pymc._studies._user import build_model
 from nsh_pymc._sweeps.model import Settings, flatten, known_moments, run_nuts, scored
 
@@ -50,20 +52,32 @@ def run(
         label = {key: cell[key] for key in ("sampler", "n", "seed")}
         print(*(f"{key}: {value}" for key, value in label.items()), sep=", ")
         budget = {} if cell["keywords"]["method"] == "nuts" else {"n": cell["n"], "order": settings["order"]}
-        tree = sample(**cell["keywords"], **budget, random_seed=cell["random_seed"])
-        draws = flatten(tree, names)[..., target["position"].to_numpy()]
-        score = _score(tree, draws, target, cell["n"], settings["order"])
+        keywords = dict(cell["keywords"])
+        if (decoder := keywords.get("decoder", "mean")) != "gradient":  # The others change no draw.
+            keywords.pop("decoder", None)
+        tree = sample(**keywords, **budget, random_seed=cell["random_seed"])
+        score = _score(tree, names, target, cell["n"], settings["order"], decoder)
         rows.append(label | score | {"random_seed": cell["random_seed"]})
     columns = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     dataset = xr.Dataset({key: (("cell", "lag")[: column.ndim], column) for key, column in columns.items()})
     return target.drop_vars("position").assign(dataset).assign_coords(lag=np.arange(_LAGS + 1))
 
 
-def _score(tree: xr.DataTree, draws: np.ndarray, target: xr.Dataset, n: int, order: int) -> dict[str, Any]:
+def _score(
+    tree: xr.DataTree, names: list[str], target: xr.Dataset, n: int, order: int, decoder: str
+) -> dict[str, Any]:
     """One cell's row. A chain that diverged keeps its statistics, but has no measures."""
-    stats = statistics(tree)
+    stats, columns = statistics(tree), target["position"].to_numpy()
+    mean, sd = target["target_mean"].values, target["target_sd"].values
+    draws, decoded_share = flatten(tree, names)[..., columns], 0.0
     with np.errstate(all="ignore"):
-        measures = _measure((draws - target["target_mean"].values) / target["target_sd"].values, n, order)
+        z = (draws - mean) / sd
+        if decoder == "mean" or not np.isfinite(z**2).all():
+            measures = _measure(z, *window_cost(z, n, order))
+        else:
+            m, v = np.concatenate([decoded(tree, name) for name in names], axis=-1)[..., columns]
+            errors, decoded_share = _errors(z, (m - mean) / sd, v / sd**2, n), np.isfinite(m[0, 0]).mean()
+            measures = _measure(z, *bias_and_variance(errors[:order]))
     messages = tree["posterior"].attrs.get("warnings")
     if messages is None:
         messages = "\n".join(problems(draws, stats, lambda column: target["element"].values[column]))
@@ -77,6 +91,7 @@ def _score(tree: xr.DataTree, draws: np.ndarray, target: xr.Dataset, n: int, ord
     return {
         **measures,
         **{name: np.mean(stats.get(stat, np.nan)) for name, stat in _AVERAGES.items()},
+        "decoded_share": decoded_share,
         "used_method": tree["posterior"].attrs.get("method", "nuts"),
         "used_leapfrog_steps": round(np.mean(stats.get("leapfrog_steps", 0))),
         "evals_per_draw": np.mean(stats["n_evals" if "n_evals" in stats else "n_steps"]),
@@ -86,8 +101,18 @@ def _score(tree: xr.DataTree, draws: np.ndarray, target: xr.Dataset, n: int, ord
     }
 
 
-def _measure(z: np.ndarray, n: int, order: int) -> dict[str, Any]:
-    bias, variance = window_cost(z, n, order)
+def _errors(z: np.ndarray, m: np.ndarray, v: np.ndarray, n: int) -> np.ndarray:
+    """Each window's errors in z and z², (2, window, element).
+
+    They are the gradient decoder's where it recorded a mean `m` and a variance `v`, and else the weights'.
+    """
+    is_decoded, length = np.isfinite(m[0, 0]), z.shape[1] // n * n
+    weights = np.where(is_decoded, 1 / n, window_weights(z, n)[:2])
+    errors = np.where(is_decoded, [m, m**2 + v - 1], [z, z**2 - 1])
+    return (errors[:, :, :length].reshape(2, -1, n, z.shape[2]) * weights[:, None]).sum(2)
+
+
+def _measure(z: np.ndarray, bias: np.ndarray, variance: np.ndarray) -> dict[str, Any]:
     columns = np.moveaxis(z, 2, 0)
     covariances = np.array([autocovariance(column)[: _LAGS + 1] for column in columns])
     return {

@@ -12,6 +12,7 @@ from nsh_pymc._sweeps.ranking import best_of_each_method, over_seeds, remarks, s
 
 _ROWS, _BUDGETS = 24, 5
 _MARKERS = "osD^vPX"
+_LINES = {"": "-", "biased": ":", "gradient decoder": "-."}
 _WARNED: dict = {"color": "black", "marker": "o", "markersize": 10, "fillstyle": "none", "linestyle": ""}
 _COST = "Cost over that of independent draws"
 _PARAMETERS = {
@@ -80,7 +81,7 @@ def _best_of_each_method(by_budget: Axes, by_lag: Axes, means: xr.Dataset) -> No
     middle = means["n"].values[(means.sizes["n"] - 1) // 2]
     methods = list(dict.fromkeys(means["method"].values))
     for label, best in best_of_each_method(means).items():
-        i, line = methods.index(best["method"].values[0]), "-" if best["exact"].all() else ":"
+        i, line = methods.index(best["method"].values[0]), _LINES[label.partition(", ")[2]]
         style: dict = {"color": COLOURS[i], "marker": _MARKERS[i], "markersize": 4, "linestyle": line}
         error = best["stderr"] * best["independent_cost"]
         by_budget.errorbar(best["n"], best["cost"], error, label=label, **style)

@@ -13,6 +13,8 @@ def over_seeds(dataset: xr.Dataset) -> xr.Dataset:
     means["stderr"] = np.sqrt(squares / (seeds * (seeds - 1) or np.nan))
     means["warned"] = (dataset["status"] == "warned").any("seed")
     means["lag1"] = means["autocorrelation"].sel(lag=1, drop=True)
+    if "decoder" not in means.coords:  # The first release had only the plain average.
+        means.coords["decoder"] = "sampler", ["mean"] * means.sizes["sampler"]
     return means.assign(independent_cost=dataset["independent_cost"])
 
 
@@ -24,8 +26,9 @@ def remarks(means: xr.Dataset) -> np.ndarray:
 
 
 def best_of_each_method(means: xr.Dataset) -> dict[str, xr.Dataset]:
-    """For each method, exact or biased, the measures of the sampler that is cheapest at each budget."""
-    families = means["method"].values.astype(str) + np.where(means["exact"], "", ", biased")
+    """For each method, biased or decoded by the gradient or neither, the cheapest sampler at each budget."""
+    kinds = [~means["exact"], means["decoder"] == "gradient"]
+    families = means["method"].values.astype(str) + np.select(kinds, [", biased", ", gradient decoder"], "")
     best = {}
     for family in dict.fromkeys(families):
         own = means.isel(sampler=families == family)

@@ -15,7 +15,7 @@ __all__ = ["CAPTION", "gather", "plot", "tables"]
 CAPTION = (
     "The error of n consecutive draws, measured against the posterior's moments. Cost is the mean squared "
     "error of a window's average of z, plus half that of z², where z is a standardised element of the model. "
-    "Error bars are standard errors over seeds."
+    "The average is the plain one, unless a decoder is named. Error bars are standard errors over seeds."
 )
 
 _AXES = ("sampler", "n", "seed")
@@ -31,6 +31,7 @@ _UNSET = {
     "precondition": "auto",
     "reparametrize": "auto",
     "target_accept": np.nan,
+    "decoder": "mean",
 }
 
 

@@ -55,8 +55,9 @@ def _advice(budget: xr.Dataset) -> str:
 
 def _merit(sampler: xr.Dataset) -> str:
     error = f" ± {sampler['stderr']:.2g}" if sampler["stderr"].notnull() else ""
+    cost = sampler["relative_cost"].item()
     return (
-        f"costs {sampler['relative_cost']:.2f}{error} times independent draws, "
+        f"costs {cost:{'.2g' if cost < 0.1 else '.2f'}}{error} times independent draws, "
         f"at {sampler['evals_per_draw']:.1f} evaluations a draw"
         f"{'' if sampler['exact'] else ', and is biased'}{', with a warning' if sampler['warned'] else ''}"
     )
@@ -66,7 +67,9 @@ def _call(sampler: xr.Dataset) -> str:
     """The Python call that runs a sampler. Its label is the method, then `key=value` for each keyword."""
     method, *pairs = re.sub(r"(?<==)[a-z_]+\b", r'"\g<0>"', sampler["sampler"].item()).split()
     if method == "nuts":
-        return f"`pm.sample({', '.join(pairs)})`"
+        call = f"pm.sample({', '.join(pair for pair in pairs if not pair.startswith('decoder='))})"
+        is_weighted = sampler["decoder"] == "weighted"
+        return f"`nsh.estimate({call}, n={sampler['n'].item()})`" if is_weighted else f"`{call}`"
     keywords = [f"n={sampler['n'].item()}", f'method="{method}"', *pairs]
     keywords += ["order=1"] if sampler.attrs["order"] == 1 else []
     return f"`nsh.sample({', '.join(keywords)})`"

@@ -54,6 +54,28 @@ def test_costs_match_theory_and_a_diverging_cell_is_recorded(settings):
     sweep.plot(lost).savefig("figure.png")
 
 
+def test_decoders_are_crossed_and_the_plain_mean_is_the_default(settings):
+    keys = {"moments": MOMENTS, "n": 10, "seeds": 1, "draws": 10_000}
+    chain = {"method": "linear_gaussian", "coupling": 0.8}
+    decoders = {"exact": [True, False], "decoder": ["mean", "weighted", "gradient"]}
+    dataset = swept(settings(samplers=[chain | decoders], **keys))
+    plain, weighted, gradient, _, _, unadjusted = dataset["cost"].values.ravel()
+    assert dataset["decoder"].values.tolist() == 2 * decoders["decoder"]
+    assert gradient < 1e-6 < 0.85 * plain < weighted < 0.98 * plain
+    assert dataset["decoded_share"].values.ravel().tolist() == [0, 0, 1, 0, 0, 0]
+    assert unadjusted == dataset["cost"][4].item()
+    assert 'coupling=0.8, decoder="gradient")` costs' in sweep.tables(dataset)
+    assert "linear_gaussian, gradient decoder" in sweep.plot(dataset).axes[0].get_legend_handles_labels()[1]
+
+    named, unnamed = (grid.cells(settings(samplers=[chain | k], **keys)) for k in ({"decoder": "mean"}, {}))
+    assert named == unnamed
+    assert [cell["random_seed"] for cell in named.values()] == [
+        grid.derive_seed(settings()["seed"], "linear_gaussian coupling=0.8", 1, 10)
+    ]
+    with pytest.raises(ValueError, match="nuts records no gradients"):
+        settings(samplers=[{"method": "nuts", "decoder": "gradient"}])
+
+
 def test_the_reference_finds_the_moments_or_is_refused(settings):
     short = {"draws": 500, "tune": 200, "chains": 2, "min_ess": 200, "max_r_hat": 1.05}
     found = reference.run(settings(reference=short), 1)

@@ -113,6 +113,12 @@ properties:
           type: array
           minItems: 1
           items: {type: [number, "null"], exclusiveMinimum: 0, exclusiveMaximum: 1}
+        decoder:
+          type: array
+          minItems: 1
+          items:
+            description: A window is read by its plain `mean`, the thesis's `weighted` one, or the `gradient` decoder.
+            enum: [mean, weighted, gradient]
   n:
     type: array
     minItems: 1

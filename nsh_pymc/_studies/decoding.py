@@ -1,4 +1,4 @@
-"""Optimal decoding weights and the error that they save (section 3.6)."""
+"""Optimal decoding weights and the error that they save (section 3.6), beside the gradient decoder."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from nsh_pymc import neural, theory
 from nsh_pymc._figures import COLOURS, panels
+from nsh_pymc._studies import _two_choice
 from nsh_pymc._studies._drawing import POINTS, legend
 from nsh_pymc._studies._text import table
 
@@ -15,7 +16,8 @@ CAPTION = (
     "The weighted average of least variance trusts a chain's first and last draws most (thesis Figure 7). "
     "Bars are the closed form; circles are Algorithm 1 applied to the covariance of simulated chains. The "
     "weights save most when the budget is a few correlation times long; circles there are the simulated "
-    "saving."
+    "saving. Below, a neuron's spikes leave a mildly skewed posterior, a Langevin chain samples it, and a "
+    "subject reports the sign of the mean that each decoder reads from the same n draws."
 )
 
 
@@ -24,7 +26,17 @@ def _chains(coupling: float, n: int, chains: int, rng: np.random.Generator) -> n
     return circuit.sample(n, chains=chains, random_seed=rng)["posterior/x"].data[..., 0]
 
 
-def run(*, seed: int, coupling: float, n: int, budgets: Sequence[int], chains: int) -> xr.Dataset:
+def run(
+    *,
+    seed: int,
+    coupling: float,
+    n: int,
+    budgets: Sequence[int],
+    chains: int,
+    task_budgets: Sequence[int],
+    task_step_size: float,
+    task_draws: int,
+) -> xr.Dataset:
     rng, sizes = np.random.default_rng(seed), np.unique(budgets)
     x, couplings = _chains(coupling, n, chains, rng), np.linspace(0, 0.99, 100)
     tried = np.array([0.25, 0.5, 0.75, 0.9, 0.97])
@@ -45,11 +57,15 @@ def run(*, seed: int, coupling: float, n: int, budgets: Sequence[int], chains: i
         "simulated_saved": (("n", "tried"), [[simulated(a, size) for a in tried] for size in sizes]),
     }
     coords = {"power": [1, 2], "draw": np.arange(1, n + 1), "n": sizes, "coupling": couplings, "tried": tried}
-    return xr.Dataset(variables, coords, {"coupling": coupling})
+    task = _two_choice.run(np.unique(task_budgets), task_step_size, task_draws, rng)
+    return xr.Dataset(variables, coords, {"coupling": coupling}).merge(task)
 
 
 def plot(dataset: xr.Dataset) -> Figure:
-    figure, (*bars, saving) = panels(1, 3)
+    figure, axes = panels(2 if "wrong_choices" in dataset else 1, 3)  # The first release had no task.
+    *bars, saving = axes[:3]
+    if "wrong_choices" in dataset:
+        _two_choice.draw(dataset, *axes[3:])
     titles = (f"Figure 7: weights for x, coupling {dataset.attrs['coupling']:g}", "Weights for x²")
     for ax, power, title in zip(bars, (1, 2), titles, strict=True):
         own = dataset.sel(power=power)
@@ -85,4 +101,5 @@ def tables(dataset: xr.Dataset) -> str:
         + table(["draw", *map(str, dataset["draw"].values)], [["weight", *weights]])
         + "Squared error saved against equal weights: simulated (closed form).\n\n"
         + table(["n", *(f"coupling {a:g}" for a in dataset["tried"].values)], saved)
+        + (_two_choice.tables(dataset) if "wrong_choices" in dataset else "")
     )

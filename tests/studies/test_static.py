@@ -19,7 +19,7 @@ SETTINGS = {
     "encoding": {"draws": 200_000},
     "costs": {"windows": 1000},
     "cumulants": {},
-    "decoding": {"chains": 30_000},
+    "decoding": {"chains": 30_000, "task_draws": 4000, "task_budgets": [1, 8]},
     "cue_combination": {"step_sizes": [1.0, 1.3], "trials": 12, "draws": 5000, "tuned_trials": 3},
     "langevin_network": {"steps": 3000},
     "linear_circuits": {"dimensions": 20, "budgets": [], "chains": 2000},
@@ -79,6 +79,14 @@ def test_simulated_weights_match_the_closed_form():
     d = result("decoding")
     assert_allclose(d["simulated_weight"], d["weight"], atol=0.04)
     assert_allclose(d["simulated_saved"], d["expected_saved"], atol=0.012)
+
+
+def test_the_gradient_decoder_chooses_nearly_as_the_exact_posterior_does():
+    d = result("decoding").sel(budget=8)
+    plain, weighted, gradient = d["squared_error"].values
+    assert 20 * gradient < weighted < plain
+    added = (d["wrong_choices"] - d["ideal_wrong_choices"]).values
+    assert abs(added[2]) < 0.1 * added[0]
 
 
 def test_the_cue_model_has_the_reference_posterior():

@@ -7,6 +7,7 @@ nav:
   - Sampling:
       - Samplers: samplers.md
       - Warm-up and transports: transports.md
+      - The gradient decoder: decoder.md
       - Compiled densities: densities.md
       - Discrete variables: discrete.md
       - PyMC and its libraries: ecosystem.md

@@ -107,11 +107,9 @@ def switching(seeds: int) -> None:
 
 def standard_errors(start: tuple[float, float, float], replicates: int) -> None:
     """An AR(1) in noise, of which the slope and both sds are learned."""
-    true, steps, rng = (
-        {"slope": 0.9, "process_sd": 0.5, "noise_sd": 1.0},
-        [999, 3999, 15_999],
-        np.random.default_rng(0),
-    )
+    true = {"slope": 0.9, "process_sd": 0.5, "noise_sd": 1.0}
+    steps = [999, 3999, 15_999]
+    rng = np.random.default_rng(0)
     with pm.Model() as model:
         slope, process_sd, noise_sd = map(pm.Data, true, start)
         x = pm.Normal("x", slope * pm.Data("x_prev", 0.0), process_sd)

@@ -12,9 +12,8 @@ from nsh_pymc._adaptation.warmup import Warmup, prolong
 from nsh_pymc._transport.posterior import Posterior
 
 _CAUTIOUS_ACCEPTANCE = (0.9, 0.97)  # After a divergence, at each cure. There are no more cures than these.
-_HOPELESS = (
-    3  # A run that needs this many times the most repeats gets none, as they would only delay its warning.
-)
+# A run that needs this many times the most repeats gets none, as they would only delay its warning.
+_HOPELESS = 3
 MOST_REPEATS = 8
 """Transitions a draw. A run that needs more is better lengthened by its user."""
 

@@ -24,10 +24,8 @@ GAUSSIAN = 0.15
 
 _LEAST_MOTION = 1e-6  # One minus the highest lag-1 correlation, so that a stuck chain's cost is finite.
 _PROBE_NUMBERS, _LEAST_PROBES = 512, 128  # Coordinates times probes, which sets a mean cost's noise to 5%.
-_UNADJUSTED_DRAWS, _UNADJUSTED_NUMBERS = (
-    (64, 500),
-    2**20,
-)  # For each walker: the range, and a bound on memory.
+# For each walker: the range, and a bound on memory.
+_UNADJUSTED_DRAWS, _UNADJUSTED_NUMBERS = (64, 500), 2**20
 _THEORY_MISFIT = 0.5  # At this misfit, Gaussian theory keeps 1/e of its weight against measurement.
 _GRADIENT_WORK, _DRAW_WORK = 2.0, 2.0  # In evaluations of the value alone.
 _LONG_RUN_SAY = 0.1  # The cost at n is at most n however a chain sticks, so the long run must count a little.

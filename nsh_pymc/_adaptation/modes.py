@@ -20,10 +20,8 @@ MOST_MODES = 12
 """That chains jump between. Each costs every evaluation an affine map, and dilutes the jumps."""
 
 _ROUNDS = 6  # Of climbing and rescaling. Each can mend scales that are wrong ten-thousandfold.
-_STEADY, _STEADY_EACH = (
-    0.5,
-    0.02,
-)  # A settled mode's log mass changes by less than this, plus this a coordinate.
+# A settled mode's log mass changes by less than this, plus this a coordinate.
+_STEADY, _STEADY_EACH = 0.5, 0.02
 _RADII = (1e-2, 1e-5, 1e-8)  # In sds. The curvature is measured over the first that is mostly in the support.
 _MOSTLY = 0.7
 _CURVATURE_REACH = 1e6  # A flat direction's scale grows to this many times the radius.

@@ -8,11 +8,8 @@ from nsh_pymc._transport.transport import Draws, Transport
 
 _SPAN = 6.0  # The outer radius of the search over the inner.
 _GAUSSIAN_TAIL = 1e-4  # The share of a Gaussian that lies beyond the inner radius, at most.
-_POINTS, _WIDE, _WIDE_POINTS = (
-    192,
-    512,
-    32,
-)  # Beyond that d, random directions find little, and fewer are tried.
+# Beyond that d, random directions find little, and fewer are tried.
+_POINTS, _WIDE, _WIDE_POINTS = 192, 512, 32
 
 
 def unvisited_mass(posterior: Posterior, transport: Transport, white: Draws) -> float:

@@ -7,12 +7,8 @@ import numpy as np
 from nsh_pymc._transport.posterior import Posterior
 from nsh_pymc._transport.transport import Transport
 
-_JITTERS = (1.0,) * 10 + (
-    0.1,
-    0.01,
-    1e-4,
-    0.0,
-)  # PyMC's ten tries, and then ever closer to its initial point.
+# PyMC's ten tries, and then ever closer to its initial point.
+_JITTERS = (1.0,) * 10 + (0.1, 0.01, 1e-4, 0.0)
 
 
 def jittered(

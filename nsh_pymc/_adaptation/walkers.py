@@ -23,10 +23,8 @@ LARGEST_STEP = 1.2
 """Three such compensated steps take a Gaussian to its U-turn. Longer ones would overshoot it."""
 
 _BLIND_ACCEPTANCE = 0.3  # With no gradient: near a random walk's optimum (Roberts, Gelman and Gilks 1997).
-_BLIND_DOF, _BLIND_JITTER = (
-    4.0,
-    0.1,
-)  # Such a walker has heavy tails and some short moves, as its fit is poor.
+# Such a walker has heavy tails and some short moves, as its fit is poor.
+_BLIND_DOF, _BLIND_JITTER = 4.0, 0.1
 _BLIND_REPEATS = 4  # And its transitions say less.
 _WIDE, _WIDE_ROWS = 512, 64  # Beyond this d, a walker keeps only so many draws, to bound memory.
 

@@ -23,12 +23,10 @@ _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
 _WALLED = 0.05  # The share of moves leaving the support at which a target counts as walled.
 _WALL_MISFIT = 2.0  # Draws cannot show a wall, so that share's root adds to the misfit with this weight.
 _WORTH_VISITING = 3e-3  # Less unvisited mass than this is what a pilot leaves of any tail.
-_WIDER = np.array(
-    [1.0, 3.0, 9.0]
-)  # The scales of components that reach it. Neighbours overlap up to d of 10.
-_RUNAWAY = (
-    1e8  # Walkers that found no mode, and have gone this many times as far as their starts, never stop.
-)
+# The scales of components that reach it. Neighbours overlap up to d of 10.
+_WIDER = np.array([1.0, 3.0, 9.0])
+# Walkers that found no mode, and have gone this many times as far as their starts, never stop.
+_RUNAWAY = 1e8
 
 
 class Warmup(NamedTuple):

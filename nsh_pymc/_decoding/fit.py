@@ -96,10 +96,8 @@ def fit(frame: Frame, pilot: Weighted, landmarks: np.ndarray) -> Decoder:
     varies = np.isfinite(sd) & (np.ptp(sample.values, axis=0) > 0)
     y = np.where(varies, (sample.values - centre) / sd, 0).T
     v, t, shared = frame.read(sample)
-    weights, partners = (
-        _weights(pilot.centred(v), pilot.centred(y), frame.partners),
-        frame.partner_directions(),
-    )
+    weights = _weights(pilot.centred(v), pilot.centred(y), frame.partners)
+    partners = frame.partner_directions()
 
     count = terms.OWN_TERMS + terms.PARTNER_TERMS * len(partners)
     overlaps, coefficients = np.empty((len(y), len(partners) + 1)), np.zeros((2, len(y), count))

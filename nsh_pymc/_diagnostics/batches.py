@@ -9,9 +9,8 @@ BATCHES = 16
 
 _TAIL = 0.025  # The share of the draws in each tail, as in a 95% interval.
 _SUBSAMPLE = 800  # The draws from which quantiles are taken: twenty in each tail.
-_CLIP = (
-    1.5  # In half-widths of that interval, or about 3 sds. A lone outlier then cannot pass for slow mixing.
-)
+# In half-widths of that interval, or about 3 sds. A lone outlier then cannot pass for slow mixing.
+_CLIP = 1.5
 _SERIES = 4  # The clipped draw, its square, and whether it is in the lower and in the upper tail.
 
 

@@ -22,10 +22,8 @@ _UNVISITED, _UNVISITED_MISFIT = 0.003, 0.01  # A pilot leaves more of a non-Gaus
 _LEAST_FOR_STICKING = 10  # Draws a chain.
 _STUCK = 0.97  # The share of refused moves.
 _USUAL_REFUSALS = 0.2  # Refusals cluster, so stays are judged as if there were at least this share.
-_STAY_FACTOR, _STAY_SHARE = (
-    5.0,
-    0.001,
-)  # An overlong stay exceeds chance by this, and is this share of the run.
+# An overlong stay exceeds chance by this, and is this share of the run.
+_STAY_FACTOR, _STAY_SHARE = 5.0, 0.001
 _SILENT_NOISE, _SILENT_VARIANCE = 0.05, 0.01
 _SUSPECT = 0.7  # Variables are named whose shift at the divergences is at least this share of the largest.
 
@@ -55,12 +53,10 @@ class Problem(str):
         shortfall: float = 1.0,
     ) -> Self:
         self = super().__new__(cls, message)
-        self.columns, self.curable, self.diverged, self.shortfall = (
-            tuple(columns),
-            curable,
-            diverged,
-            shortfall,
-        )
+        self.columns = tuple(columns)
+        self.curable = curable
+        self.diverged = diverged
+        self.shortfall = shortfall
         return self
 
 

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from arviz_base import rcParams
 
-_IN_UNITS = re.compile(
-    r"(corrected_)?mean|sd|median|mad|(eti|hdi)\d+_[lu]b"
-)  # Columns in the variable's own units.
+# Columns in the variable's own units.
+_IN_UNITS = re.compile(r"(corrected_)?mean|sd|median|mad|(eti|hdi)\d+_[lu]b")
 _COUNTS = re.compile(r"ess_\w+|draws_\d+|min_ss")
 _DIGITS = 3  # Of the spread, and of the cost: finer than most runs' Monte Carlo error.
 _DIGITS_WITHOUT_SPREAD = 6  # Enough for a narrow posterior far from zero.

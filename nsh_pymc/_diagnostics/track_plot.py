@@ -75,10 +75,8 @@ def _continuous(ax: Any, tree: Any, name: str, index: tuple[int, ...]) -> None:
         seen = weights > _FAINT
         steps, components = np.nonzero(seen & (seen.sum(axis=1, keepdims=True) > 1))
         if steps.size:
-            where, sizes = (
-                (belief["time"].values[steps], places[steps, components]),
-                weights[steps, components],
-            )
+            where = (belief["time"].values[steps], places[steps, components])
+            sizes = weights[steps, components]
             ax.scatter(*where, 8 * sizes, COLOURS[4], linewidths=0, zorder=1.5, label="components, by weight")
 
 

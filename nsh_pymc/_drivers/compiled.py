@@ -44,6 +44,11 @@ _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free fun
 _CHAINS, _TUNE, _CORES = 4, 1000, min(os.cpu_count() or 1, WALKERS)
 
 
+def _scored(settings: Settings, outputs: Outputs) -> np.ndarray:
+    """The columns that are tuned for. A call with `reuse_tuning` may keep fewer variables than were named."""
+    return outputs.columns([name for name in settings.tune_for or () if name in outputs.layout])
+
+
 class Sampler:
     """A compiled model, as made by `nsh.compile`.
 
@@ -157,10 +162,8 @@ class Sampler:
         if self._density.is_outdated():
             self._read(self.model, self._density.rewrites)
         additions = Additions(self.model, idata_kwargs, var_names) if idata_kwargs else None
-        density, outputs = (
-            self._density,
-            self._current_outputs(additions.var_names if additions else var_names),
-        )
+        density = self._density
+        outputs = self._current_outputs(additions.var_names if additions else var_names)
         version, kept = self._version, self._last if reuse_tuning else None
         if reuse_tuning and not kept:
             raise ValueError(
@@ -208,8 +211,7 @@ class Sampler:
                     posterior, settings, starts, tune, outputs, expand, draw
                 )
             if target_ess:
-                scored = [name for name in settings.tune_for or () if name in outputs.layout]
-                run.extend(target_ess, outputs.columns(scored))
+                run.extend(target_ess, _scored(settings, outputs))
                 found = run.problems()
             others = run.decoded()
             if kept.reference is not None:
@@ -248,13 +250,10 @@ class Sampler:
         density, hierarchy = self._density, self._hierarchy if settings.reparametrizes else None
         needs_gradient = eligible(settings, density.has_gradient)[0].needs_gradient
         value_only = self._for_reuse or (draws * density.work > _WORTH_COMPILING and not needs_gradient)
-        posterior, expand = (
-            posterior_of(density, hierarchy, value_only, guard, rng),
-            outputs.native.bind(guard),
-        )
+        posterior = posterior_of(density, hierarchy, value_only, guard, rng)
+        expand = outputs.native.bind(guard)
         if settings.decodes or settings.tune_for:
-            scored = [name for name in settings.tune_for or () if name in outputs.layout]
-            posterior.report = Report(expand, outputs.width, outputs.columns(scored), tune)
+            posterior.report = Report(expand, outputs.width, _scored(settings, outputs), tune)
         return posterior, expand
 
     def _current_outputs(self, var_names: Sequence[str] | None) -> Outputs:
@@ -292,11 +291,8 @@ class Sampler:
             has_mode = self._for_reuse and not isinstance(posterior, MixedPosterior)
             anchor = recentre.anchor(posterior, transport) if has_mode else recentre.Anchor(None)
             run, found = draw(ready)
-            last = (
-                Kept(settings, tuning, starts, reference, anchor, outputs.layout, version, version),
-                run,
-                found,
-            )
+            kept = Kept(settings, tuning, starts, reference, anchor, outputs.layout, version, version)
+            last = kept, run, found
             return None if run.interrupted else failure(found)
 
         if isinstance(posterior, MixedPosterior):

@@ -14,13 +14,13 @@ import pymc as pm
 import xarray as xr
 
 from nsh_pymc._adaptation.closed_form import exact_coupling
-from nsh_pymc._arguments import one_of, whole
+from nsh_pymc._arguments import names, one_of, whole
 from nsh_pymc._diagnostics.checks import warn
 from nsh_pymc._filtering import advice, batch, inputs, results, storage
 from nsh_pymc._filtering.allocate import Options
-from nsh_pymc._filtering.decode import DECODERS
 from nsh_pymc._filtering.engine import Engine
 from nsh_pymc._model.one_step import OneStep, Roles, compiled, current_data
+from nsh_pymc._results import DECODERS
 
 _AUTO_COMPONENTS = 8  # They match the exact filter on the benchmarks. Discrete states share them,
 _LEAST_PER_REGIME = 2  # but each value keeps this many.
@@ -114,10 +114,11 @@ class Filter:
                 "components nor discrete variables. Leave them at their defaults."
             )
         previous = inputs.by_name("previous", previous, "{'x': 'x_prev'}")
+        reported = model.free_RVs + model.deterministics if var_names is None else var_names
         roles = Roles(
             previous={name: getattr(source, "name", source) for name, source in previous.items()},
-            learn=inputs.names(() if learn is None else learn),
-            var_names=inputs.names(model.free_RVs + model.deterministics if var_names is None else var_names),
+            learn=list(names(learn) or ()),
+            var_names=list(names(reported) or ()),
             closed_form=not posters,
         )
         inputs.check_roles(model, roles.previous, roles.learn, roles.var_names)

@@ -25,10 +25,8 @@ from nsh_pymc._transport.mixed import MixedPosterior
 from nsh_pymc._transport.posterior import Posterior
 from nsh_pymc._transport.transport import Transport
 
-_REPAIR_SWEEPS, _REPAIR_GROWTH = (
-    20,
-    2.0,
-)  # With steps that grow by this factor, a count can move by a million.
+# With steps that grow by this factor, a count can move by a million.
+_REPAIR_SWEEPS, _REPAIR_GROWTH = 20, 2.0
 _RESETTLING = 100  # Draws. They suffice if a run of a thousand passes its checks.
 
 

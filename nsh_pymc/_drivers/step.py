@@ -87,10 +87,8 @@ class _Step(BlockedStep):
     ) -> None:
         if variables is not None and not isinstance(variables, list | tuple):
             variables = [variables]
-        self._settings, self._density = (
-            settings,
-            Density(pm.modelcontext(model), variables, rewrites=rewrites),
-        )
+        self._settings = settings
+        self._density = Density(pm.modelcontext(model), variables, rewrites=rewrites)
         for name, shape in self._density.shapes.items():
             if initial_point and name in initial_point and (given := np.shape(initial_point[name])) != shape:
                 raise ValueError(f"initial_point gives {name} the shape {given}, but the model's is {shape}.")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.decode import DECODERS, new_decoding
+from nsh_pymc._filtering.decode import new_decoding
 from nsh_pymc._filtering.expand import RESTARTS
 from nsh_pymc._filtering.hypotheses import MAX_DEPTH, new_hypotheses
 from nsh_pymc._filtering.joint import Frame, Joint, as_target
@@ -22,6 +22,7 @@ from nsh_pymc._kernels.state import new_chain
 from nsh_pymc._model.layout import Layout
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._native.guard import Guard
+from nsh_pymc._results import DECODERS
 
 _WHOLE = {
     "memory.time",

@@ -17,9 +17,9 @@ from nsh_pymc._filtering.laplace import Laplace, covariance
 from nsh_pymc._filtering.matrices import add_gram, add_outer, clear, clip, fill, gather
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, project
+from nsh_pymc._results import DECODERS
 
-DECODERS = ("mean", "weighted", "gradient")
-WEIGHTED, GRADIENT = 1, 2
+WEIGHTED, GRADIENT = DECODERS.index("weighted"), DECODERS.index("gradient")
 
 _TRUST = 5.0  # The fit counts as this many draws.
 _LEAST_SHARE = 0.25  # A correction that leaves less than this share of the fit's variance is dropped.

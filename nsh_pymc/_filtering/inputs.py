@@ -34,12 +34,6 @@ class Series(NamedTuple):
     place: str
 
 
-def names(given: Any) -> list[str]:
-    """One name or variable, or several, as a list of names."""
-    several = isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "owner")
-    return list(dict.fromkeys(getattr(item, "name", item) for item in (given if several else [given])))
-
-
 def by_name(what: str, given: Any, example: str) -> dict[str, Any]:
     if not hasattr(given, "items"):
         raise TypeError(f"{what} must be a dict such as {example}, but is a {type(given).__name__}.")

@@ -87,14 +87,12 @@ pointer: Any = _pointer
 
 def _in_frame(z: Any, gradient: Any, d: int, table: Any) -> float:
     """`table` is laid out by `as_target`."""
-    width, size, inputs, carried, learned, windows = (
-        table[2],
-        table[3],
-        table[4],
-        table[5],
-        table[6],
-        table[7],
-    )
+    width = table[2]
+    size = table[3]
+    inputs = table[4]
+    carried = table[5]
+    learned = table[6]
+    windows = table[7]
     joint = Joint(
         model=Function(table[0], table[1]),
         mean=numba.carray(pointer(table[8]), (inputs,), np.float64),

@@ -20,9 +20,8 @@ _TOLERANCE = 0.07  # Of misfit times the root of the weight, above which a hypot
 _LEAST_MISFIT = 0.01  # Below this no cut is worth its evaluations.
 _LARGEST_MISFIT = 3.0  # Beyond this a fit says only that it is wrong, and not by how much.
 _MISFIT_OF_A_SLICE, _NARROWEST = 0.3, 0.35  # Windows aim at this misfit, and are at least so many sds wide.
-_FITS_PER_PLACE = (
-    6.5  # A step that has spent this many fits' evaluations makes no cut that it can do without.
-)
+# A step that has spent this many fits' evaluations makes no cut that it can do without.
+_FITS_PER_PLACE = 6.5
 _PAST_THE_TOP = 1.0  # A march goes on at least until a slice's log weight is this far below the best one's.
 _THOROUGH, _BRIEF = 5.0, 2.0  # It also goes on while within this much of the heaviest hypothesis.
 

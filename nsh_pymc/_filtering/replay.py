@@ -63,10 +63,8 @@ def record_steps(engine: Engine, series: Series, history: History, progress: np.
     belief, data, learned = engine.tracker.belief, engine.tracker.memory.data, engine.tracker.learner.columns
     records = []
     for t in range(len(series.table)):
-        before, parameters = (
-            Mixture._make(getattr(belief, k)[: belief.used[0]].copy() for k in Mixture._fields),
-            data[learned],
-        )
+        before = Mixture._make(getattr(belief, k)[: belief.used[0]].copy() for k in Mixture._fields)
+        parameters = data[learned]
         engine.advance(series, history, t, t + 1)
         if engine.guard.halt[0]:
             break

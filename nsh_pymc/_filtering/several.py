@@ -25,13 +25,8 @@ _DISTINCT = 4.0  # Components compete while the state's variance is this many ti
 @kernel
 def _draw(tracker: Tracker, history: History, t: int, rng: np.random.Generator) -> None:
     """Share the draws among the hypotheses by systematic sampling. Each chain starts at a draw of its fit."""
-    plan, found, frame, chain, rows = (
-        tracker.plan,
-        tracker.found,
-        tracker.frame,
-        tracker.chain,
-        tracker.draws.rows,
-    )
+    plan, found, frame = tracker.plan, tracker.found, tracker.frame
+    chain, rows = tracker.chain, tracker.draws.rows
     n, count, z, step_size = len(rows), found.used[0], chain.current.z, tracker.memory.step_size[0]
     start, h, first, acceptance = rng.random(), 0, 0, 0.0
     reached = np.exp(found.log_weight[0])
@@ -61,13 +56,8 @@ def _draw(tracker: Tracker, history: History, t: int, rng: np.random.Generator) 
 @kernel
 def _learn(tracker: Tracker) -> None:
     """Call this while the last draw's hypothesis is loaded."""
-    joint, found, learner, frame, draws = (
-        tracker.joint,
-        tracker.found,
-        tracker.learner,
-        tracker.frame,
-        tracker.draws,
-    )
+    joint, found, learner = tracker.joint, tracker.found, tracker.learner
+    frame, draws = tracker.frame, tracker.draws
     data, n_evals = tracker.memory.data, tracker.chain.n_evals
     combine(frame.origin, tracker.chain.current.z, frame.axes, frame.w)
     improve(joint, learner, draws.mean, draws.mean, frame.w, draws.rows[len(draws.rows) - 1], data, n_evals)

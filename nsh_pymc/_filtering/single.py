@@ -33,13 +33,8 @@ _LARGEST_CORRELATION = 0.9  # Beyond it the thesis's weights rest on the two end
 @kernel
 def _second_mode(tracker: Tracker, rng: np.random.Generator) -> float:
     """Its log density, or -inf if none is found. If it is the higher, the two change places."""
-    plan, joint, fit, search, n_evals = (
-        tracker.plan,
-        tracker.joint,
-        tracker.fit,
-        tracker.search,
-        tracker.chain.n_evals,
-    )
+    plan, joint, fit = tracker.plan, tracker.joint, tracker.fit
+    search, n_evals = tracker.search, tracker.chain.n_evals
     if plan.raw or fit.angles.size:
         return -np.inf
     lines, first = len(tracker.draws.rows) * effort(search, fit.logp[0]), fit.logp[0]
@@ -80,13 +75,8 @@ def _resume_chain(tracker: Tracker, rng: np.random.Generator) -> None:
 @kernel
 def _decode(tracker: Tracker, history: History, t: int) -> None:
     """Turn the draws into the moments to report and the next belief."""
-    plan, memory, fit, draws, belief = (
-        tracker.plan,
-        tracker.memory,
-        tracker.fit,
-        tracker.draws,
-        tracker.belief,
-    )
+    plan, memory, fit = tracker.plan, tracker.memory, tracker.fit
+    draws, belief = tracker.draws, tracker.belief
     beta, correlation = decode(fit, draws, plan.values, plan.decoder, memory.correlation[0])
     change = (correlation - memory.correlation[0]) / min(memory.time[0] + 2, _CORRELATION_MEMORY)
     memory.correlation[0] = clip(memory.correlation[0] + change, -_LARGEST_CORRELATION, _LARGEST_CORRELATION)
@@ -117,13 +107,8 @@ def _decode(tracker: Tracker, history: History, t: int) -> None:
 
 @kernel
 def _learn(tracker: Tracker, rng: np.random.Generator) -> None:
-    joint, fit, learner, frame, draws = (
-        tracker.joint,
-        tracker.fit,
-        tracker.learner,
-        tracker.frame,
-        tracker.draws,
-    )
+    joint, fit, learner = tracker.joint, tracker.fit, tracker.learner
+    frame, draws = tracker.frame, tracker.draws
     data, n_evals, carried = tracker.memory.data, tracker.chain.n_evals, tracker.plan.carried
     choose_nudges(learner, data, rng)
     measure_shift(joint, fit, learner, carried, data, tracker.found.shift[0], n_evals)

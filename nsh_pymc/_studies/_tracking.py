@@ -67,10 +67,8 @@ class Linear(NamedTuple):
         mean, covariance = np.zeros(len(self.dynamics)), np.zeros_like(self.process)
         means, sds = np.empty((2, len(y), len(mean)))
         for t, seen in enumerate(~np.isnan(y)):
-            mean, covariance = (
-                self.dynamics @ mean,
-                self.dynamics @ covariance @ self.dynamics.T + self.process,
-            )
+            mean = self.dynamics @ mean
+            covariance = self.dynamics @ covariance @ self.dynamics.T + self.process
             rows = self.loadings[seen]
             gain = np.linalg.solve(
                 rows @ covariance @ rows.T + self.noise**2 * np.eye(len(rows)), rows @ covariance

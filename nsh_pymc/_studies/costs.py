@@ -40,10 +40,8 @@ def _closed_forms(noise: float, n: int, largest: int) -> xr.Dataset:
         theory.optimal_coupling(noise, 1, sizes, objective="kl"),
         free.coupling,
     ]
-    best, noises = (
-        xr.concat(couplings, "rule"),
-        xr.concat([xr.full_like(free.noise, noise)] * 3 + [free.noise], "rule"),
-    )
+    best = xr.concat(couplings, "rule")
+    noises = xr.concat([xr.full_like(free.noise, noise)] * 3 + [free.noise], "rule")
     weights = xr.DataArray([1, 0.5], dims="moment")
     variables = {
         "bias": cost.bias**2 @ weights,

@@ -56,10 +56,8 @@ def _model(start: Population) -> tuple[pm.Model, Any]:
 
 def _learn(model: pm.Model, counts: np.ndarray, variance: float, **settings: Any) -> tuple[np.ndarray, Any]:
     """The positions and widths (2, part, neuron), and the draws (draw, time) of the last part."""
-    tracker, parts = (
-        nsh.Filter(model, {"x": "x_prev"}, components=1, learn=["positions", "widths"], **settings),
-        [],
-    )
+    tracker = nsh.Filter(model, {"x": "x_prev"}, components=1, learn=["positions", "widths"], **settings)
+    parts = []
     for part in np.split(counts, _PARTS // _PARTS_AT_ONCE):
         # Until the curves are learned, or with too little variance, the filter rightly faults the model.
         with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
@@ -72,12 +70,10 @@ def _learn(model: pm.Model, counts: np.ndarray, variance: float, **settings: Any
 def run(
     *, seed: int, n: Sequence[int], steps: int, step_size: float, variances: Sequence[float]
 ) -> xr.Dataset:
-    rng, true, budgets, scales = (
-        np.random.default_rng(seed),
-        _cues.population(),
-        np.unique(n),
-        np.unique(variances),
-    )
+    rng = np.random.default_rng(seed)
+    true = _cues.population()
+    budgets = np.unique(n)
+    scales = np.unique(variances)
     start = Population(rng.normal(true.centres, 2), 1.3 * true.widths, true.gains)
     (model, anchored), length = _model(start), -(-steps // _PARTS)
     counts = _tracking.simulate_source(true, _PARTS * length, rng)[1]

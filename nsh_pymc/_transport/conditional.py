@@ -143,11 +143,9 @@ class Conditional(NamedTuple):
         slots, slots_bar = work.result[prior.parents.size :], work.argument[prior.parents.size :]
         for i in range(prior.offset.size):
             place, sd = prior.coordinates[i], work.factor[i, 0]
-            b, c, innovation = (
-                slots[prior.whitening[i, 0]],
-                slots[prior.offset[i]],
-                slots[prior.innovation[i, 0]],
-            )
+            b = slots[prior.whitening[i, 0]]
+            c = slots[prior.offset[i]]
+            innovation = slots[prior.innovation[i, 0]]
             effect_bar = innovation * gradient[place]
             natural_bar = effect_bar * sd * sd
             precision_bar = -(effect_bar * (work.mean[i] + work.effect[i]) + 1) * sd * sd / 2

@@ -65,10 +65,8 @@ def select(posterior: Posterior, draws: Draws, structural_only: bool) -> View:
                 new_loss = _loss(white)
                 gain = loss - new_loss - parameters * AUTOCORRELATION / len(draws.x) + benefit
                 if gain > most_gain:
-                    best, most_gain = (
-                        (View(posterior, Transport(view.transport + layers), white), new_loss),
-                        gain,
-                    )
+                    best = (View(posterior, Transport(view.transport + layers), white), new_loss)
+                    most_gain = gain
             if best is None:
                 break
             view, loss = best

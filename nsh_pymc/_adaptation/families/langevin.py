@@ -27,16 +27,11 @@ _LARGEST_COMPENSATED = 1.9  # At 2, a compensated step has no noise left.
 _LARGEST_UNADJUSTED_TURN = 2.5  # In radians a step, for the same reason.
 _LEAST_VARIANCE = 1e-6  # The best unadjusted chain for n = 1 has none, and a step must have some noise.
 _TOLERANCE = 3.0  # A step with more energy error would be accepted once in twenty times, and is halved.
-_LEAST_JITTER, _JITTER_MISFIT, _MOST_JITTER = (
-    0.01,
-    0.08,
-    0.1,
-)  # Orbits need more breaking as the misfit grows.
+# Orbits need more breaking as the misfit grows.
+_LEAST_JITTER, _JITTER_MISFIT, _MOST_JITTER = 0.01, 0.08, 0.1
 _ADAPTATION_DEPTH = 3  # A step's acceptance shows in a short trajectory.
-_SAFE_MISFIT, _SAFE_MISFIT_ROOT = (
-    0.7,
-    0.15,
-)  # Beyond this, plus this times √d, tails need longer trajectories.
+# Beyond this, plus this times √d, tails need longer trajectories.
+_SAFE_MISFIT, _SAFE_MISFIT_ROOT = 0.7, 0.15
 
 type Move = Langevin | Hamiltonian
 

@@ -20,15 +20,12 @@ from nsh_pymc._transport.transport import Transport
 _SAFE_MISFIT = 0.35  # Beyond it, a pilot is too short to see where the chain would stick.
 _LOCAL_MISFIT = 0.7  # Beyond it, the chain may do best with small steps.
 _LEAST_DOF = 3.0  # The reference keeps a finite variance.
-_DOF_MISFIT = (
-    1.2  # A reference of ν degrees adds about this d/ν of misfit, and may add what there already is,
-)
-_LEAST_MISFIT = 0.03  # or this much, which costs 2% of the acceptance.
+# A reference of ν degrees adds about this d/ν of misfit, and may add what there already is.
+_DOF_MISFIT = 1.2
+_LEAST_MISFIT = 0.03  # It may always add this much, which costs 2% of the acceptance.
 _MOST_JITTER = 0.4  # The share of short moves grows with the misfit beyond the safe one, up to this.
-_COUPLING_SHIFT, _NOISE_FACTOR = (
-    0.3,
-    1.15,
-)  # Steps of the search, in artanh and in ratio, that probes can tell.
+# Steps of the search, in artanh and in ratio, that probes can tell.
+_COUPLING_SHIFT, _NOISE_FACTOR = 0.3, 1.15
 _MOST_COUPLING = 1 - 1e-14  # Rounding would leave no noise beyond this.
 
 

@@ -105,10 +105,8 @@ def use_of(reader: Reader, clients: Clients, rv: Any, shape: tuple[int, ...], sa
             use = use._replace(axis=axes[op.axis or 0])
         elif axes and use.axis is None and isinstance(getattr(op, "core_op", op), Dot):
             on_right = node.inputs[1] is at
-            factor, axis = (
-                _factor(reader, rv, others[0] if on_right else others[0].mT),
-                axes[-2 if on_right else -1],
-            )
+            factor = _factor(reader, rv, others[0] if on_right else others[0].mT)
+            axis = axes[-2 if on_right else -1]
             return use if factor is None or axis == "x" else use._replace(axis=axis, factor=factor)
         elif not (isinstance(op, ViewOp | SpecifyShape) or isinstance(scalar_op, ps.Identity)):
             break

@@ -38,7 +38,7 @@ def test_simulation_based_calibration(problem, method):
         ("non-centred eight schools", "conditional standardisation of z"),
         ("scales 1e-6 to 1e6", "affine"),
         ("Cauchy", "warp of x"),
-        ("growth curve", "traced dependence of top, rise on rate"),
+        ("growth curve", "a traced dependence"),
         ("two modes", "mixture of 2"),
         ("a small mode past a shallow valley", "mixture of 2"),
         ("a rare wide component", "mixture of 3"),

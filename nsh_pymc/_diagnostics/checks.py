@@ -207,7 +207,8 @@ def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
     bulk, halves, tails = effective_draws(values)
     score = np.nan_to_num(np.fmin.reduce([bulk, _HALVES_SLACK * halves, _TAIL_SLACK * tails]), nan=np.inf)
     enough = min(_ENOUGH, _LEAST_SHARE * chains * length)
-    score[score < enough] *= _allowance(values[..., score < enough])
+    if (is_low := score < enough).any():
+        score[is_low] *= _allowance(values[..., is_low])
     if not (slow := np.argsort(score)[: (score < enough).sum()]).size:
         return []
     worth = max(np.nanmin([bulk[slow[0]], halves[slow[0]], tails[slow[0]]]), 1)

@@ -108,11 +108,11 @@ def _transport(posterior: Posterior, warmup: Warmup, settings: Settings) -> Tran
     return fitting.refit(posterior, warmup.pilot, warmup.transport, warmup.reach, settings.precondition)[0]
 
 
-def _best(pilot: Pilot, settings: Settings, n: int, safest: bool) -> tuple[Family, Choice]:
-    *cheap, robust = eligible(settings, pilot.posterior.has_gradient)
+def _best(pilot: Pilot, settings: Settings, n: int, first: int) -> tuple[Family, Choice]:
+    *cheap, robust = eligible(settings, pilot.posterior.has_gradient)[first:]
     safe = (family for family in cheap if pilot.misfit <= family.safe_misfit(pilot.posterior.d))
     best: tuple[Family, Choice] | None = None
-    for family in *(() if safest else safe), robust:
+    for family in *safe, robust:
         if best is None or best[1].at_equal_work > _NEAR * family.least_work:
             choice = family.tune(pilot, settings, n)
             if best is None or choice.at_equal_work < best[1].at_equal_work:
@@ -122,13 +122,13 @@ def _best(pilot: Pilot, settings: Settings, n: int, safest: bool) -> tuple[Famil
 
 
 @np.errstate(all="ignore")
-def choose(posterior: Posterior, warmup: Warmup, settings: Settings, n: int, safest: bool = False) -> Tuning:
-    """The safe family of least cost at equal work, or else the `safest`."""
+def choose(posterior: Posterior, warmup: Warmup, settings: Settings, n: int, first: int = 0) -> Tuning:
+    """The safe family of least cost at equal work, of the eligible ones from the `first` on."""
     transport, d, decoding = _transport(posterior, warmup, settings), posterior.d, None
-    family, choice = _best(Pilot(posterior, warmup, transport, settings), settings, n, safest)
+    family, choice = _best(Pilot(posterior, warmup, transport, settings), settings, n, first)
     if settings.decodes and (decoding := fitted(posterior, warmup, choice)).decoder:
         pilot = Pilot(posterior, warmup, transport, settings, decoding.decoder)
-        own_family, own_choice = _best(pilot, settings, n, safest)
+        own_family, own_choice = _best(pilot, settings, n, first)
         decoding, cost = checked(posterior, warmup, own_choice, decoding, n)
         if decoding.decoder:
             family, choice = own_family, own_choice._replace(cost=cost)

@@ -11,7 +11,10 @@ from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.warmup import Warmup, prolong
 from nsh_pymc._transport.posterior import Posterior
 
-_CAUTIOUS_ACCEPTANCE = (0.9, 0.97)  # After a divergence, at each cure. There are no more cures than these.
+_CAUTIOUS_ACCEPTANCE = (
+    0.9,
+    0.97,
+)  # After a divergence, at each prolonged warm-up. There are no more than these.
 # A run that needs this many times the most repeats gets none, as they would only delay its warning.
 _HOPELESS = 3
 MOST_REPEATS = 8
@@ -42,22 +45,29 @@ def tune_until_sound(
 ) -> None:
     """Call `attempt`, which runs a sampler and checks it, until it passes or there is no cure left.
 
-    Each cure prolongs the warm-up by `tune` draws, and takes the most robust family that the settings allow.
-    If that had already failed, its steps get shorter, or each draw gets more transitions.
+    The cheapest family can stick in a tail of a good fit, so the next is tried on the same warm-up. Any other
+    cure prolongs the warm-up by `tune` draws, and takes the most robust family that the settings allow. If
+    that had already failed, its steps get shorter, or each draw gets more transitions.
     """
-    tuning, robust = choose(posterior, warmup, settings, n), eligible(settings, posterior.has_gradient)[-1]
+    *cheap, robust = eligible(settings, posterior.has_gradient)
+    tuning = choose(posterior, warmup, settings, n)
     failure = attempt(warmup, tuning)
-    for cures, acceptance in enumerate(_CAUTIOUS_ACCEPTANCE if tune and _is_open(settings) else (), 1):
+    if not (failure and tune and _is_open(settings)):
+        return
+    if cheap and tuning.method == cheap[0].name and not cheap[0].needs_gradient:
+        tuning = choose(posterior, warmup, settings, n, first=1)._replace(cures=1)
+        failure = attempt(warmup, tuning)
+    for round_, acceptance in enumerate(_CAUTIOUS_ACCEPTANCE):
         if failure is None:
             break
-        repeats = tuning.repeats
+        repeats, cures = tuning.repeats, tuning.cures + 1
         if tuning.method == robust.name:
             if (needed := ceil(repeats * failure.shortfall)) < _HOPELESS * MOST_REPEATS:
                 repeats = min(needed, MOST_REPEATS)
             if failure.diverged and "target_accept" in robust.keywords:
                 settings = replace(settings, target_accept=max(settings.target_accept or 0, acceptance))
-            elif cures > 1 and repeats == tuning.repeats:
+            elif round_ and repeats == tuning.repeats:
                 break
         warmup = prolong(posterior, warmup, tune, settings.reparametrizes, settings.may_jump)
-        tuning = choose(posterior, warmup, settings, n, safest=True)._replace(repeats=repeats, cures=cures)
+        tuning = choose(posterior, warmup, settings, n, first=-1)._replace(repeats=repeats, cures=cures)
         failure = attempt(warmup, tuning)

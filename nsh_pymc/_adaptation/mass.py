@@ -18,6 +18,7 @@ _ROUNDS = 6  # Of the contest. Each can widen a fit tenfold and more, and the se
 _DEPTH = 5  # Short trajectories suffice to show the next fit.
 _BURN_IN = 1 / 3  # The share of a round that is left out of its fit.
 _OUTCLASSED = 10.0  # In log mass; beside twice the root of d, which is the estimate's noise.
+_LAST_DIGITS = 1e-10  # A walker needs the six digits beyond this to measure a gradient and a curvature.
 
 
 class Start(NamedTuple):
@@ -37,6 +38,25 @@ def _entrant(posterior: Posterior, layers: Transport, z: np.ndarray) -> tuple[Tr
     """A transport from the curvature at a point in the layers' coordinates, and that point of the model."""
     fit = modes.laplace(posterior, layers, z, identity(posterior.d), "diagonal")
     return layers.then(fit), layers.forward(z[None])
+
+
+def _climbed(posterior: Posterior, x: np.ndarray, ceiling: float) -> tuple[Transport, np.ndarray]:
+    """An entrant from a point of the model, taken uphill until its log density passes the `ceiling`."""
+    own = modes.standardise_at(posterior, x)
+    z = maximise(posterior, own, modes.standardised(posterior, own, x[None]), ceiling=ceiling)[0]
+    return _entrant(posterior, own, z[0])
+
+
+def _is_spike(posterior: Posterior, x: np.ndarray) -> bool:
+    """Whether the density falls on both sides of a point (1, width) within its last few digits.
+
+    A climb ends so in a neck, such as where latent states equal the data and the noise is nil. Rounding then
+    hides the neck's width, so it would pass for great mass, and no walker could leave it.
+    """
+    nudge = np.zeros(posterior.width)
+    nudge[: posterior.d] = _LAST_DIGITS * posterior.rng.choice([-1.0, 1.0], posterior.d)
+    here, *sides = posterior.evaluate(Transport(), x * (1 + np.outer([0, -1, 1], nudge)), False).logp
+    return bool(-np.inf < max(sides) < here - 1)
 
 
 def _contest(
@@ -113,11 +133,12 @@ def find_mass(posterior: Posterior, starts: np.ndarray, length: int, may_jump: b
         if _is_fair(posterior, first, near):
             return Start(layers.then(first.fit), near.x[:WALKERS], 1.0, 1)
     entrants = [_entrant(posterior, layers, mode.z) for mode in (found or [first])[: WALKERS // 2]]
-    for x in np.resize(starts[::-1], (WALKERS - len(entrants), posterior.width)):
-        own = modes.standardise_at(posterior, x)
-        # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of any neck.
-        z = maximise(posterior, own, modes.standardised(posterior, own, x[None]), ceiling=first.log_mass)[0]
-        entrants.append(_entrant(posterior, own, z[0]))
+    starts = np.resize(starts[::-1], (WALKERS, posterior.width))
+    # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of most necks.
+    entrants += [_climbed(posterior, x, first.log_mass) for x in starts[: WALKERS - len(entrants)]]
+    for i, (_, x) in enumerate(entrants):
+        if _is_spike(posterior, x):
+            entrants[i] = _climbed(posterior, starts[i], -np.inf)
     start, least_mass = _contest(posterior, entrants, length)
     heavy = [mode for mode in found if mode.log_mass > least_mass]
     if len(heavy) > 1 and may_jump:

@@ -153,9 +153,8 @@ def warm_up(
             warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=False)
         if may_jump and index > 1 and is_unimodal:
             warmup = _parted(posterior, warmup)
-        if index > 0 and warmup.held_out_misfit < _NEAR_GAUSSIAN:
-            break
-        if index > 1 and warmup.held_out_misfit < _NO_PROGRESS * warmup.misfit() and _mixes(warmup.white):
+        enough = max(_NEAR_GAUSSIAN, _NO_PROGRESS * warmup.misfit()) if index > 1 else _NEAR_GAUSSIAN
+        if index > 0 and warmup.held_out_misfit < enough and _mixes(warmup.white):
             break
     runaway = not warmup.modes and not np.abs(warmup.pilot.moving).max() < _RUNAWAY * (
         1 + np.abs(starts).max()

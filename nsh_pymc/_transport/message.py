@@ -9,6 +9,7 @@ from nsh_pymc._transport.conditional import Conditional, Message, new_work
 from nsh_pymc._transport.effects import ONE, ZERO, Group, Level, Prior
 from nsh_pymc._transport.posterior import Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport, apply
+from nsh_pymc._transport.tridiagonal import Tridiagonal
 
 _MOST_OTHERS = 16  # Each costs two passes over the effects in every evaluation.
 _CURVATURE_DRAWS = 64  # They give a mean curvature to about a tenth, which is all that matters.
@@ -19,7 +20,7 @@ _BENEFIT = 0.5  # In nats. A short pilot understates the neck that this layer re
 
 
 def _layer(number: int, prior: Prior, message: Message) -> Conditional:
-    kind = Banded if prior.whitening.shape[1] > 1 else Conditional
+    kind = {1: Conditional, 2: Tridiagonal}.get(prior.whitening.shape[1], Banded)
     return kind(number, prior, message, new_work(prior, message))
 
 

@@ -18,11 +18,11 @@ from nsh_pymc._transport.posterior import View
 from nsh_pymc._transport.transport import Transport, apply
 
 
-@pytest.fixture(scope="module")
-def posterior():
+@pytest.fixture(scope="module", params=[1, 2], ids=["one lag", "two lags"])
+def posterior(request):
     """Every kind of effect that is read from a graph, in two levels."""
     with pm.Model() as model:
-        mu, sd, rho = pm.Normal("mu"), pm.HalfNormal("sd"), pm.Normal("rho", 0, 0.3, shape=3)
+        mu, sd, rho = pm.Normal("mu"), pm.HalfNormal("sd"), pm.Normal("rho", 0, 0.3, shape=1 + request.param)
         factor = pt.stack([[sd, 0], [mu, 1 + sd]])
         region = pm.StudentT("region", 4, mu=mu, sigma=sd, shape=2)
         start = pm.Normal.dist(1, 2)
@@ -58,7 +58,8 @@ def conditional(posterior, rng):
     layers, draws = Transport(), posterior.evaluate(Transport(), points(posterior, 60))
     for number in range(len(posterior.levels)):
         layers = layers.then(message.fit(View(posterior, layers, layers.whiten(draws)), number))
-    assert [type(layer).__name__ for layer in layers] == ["Banded", "Conditional"]
+    banded = {2: "Tridiagonal", 3: "Banded"}[layers[0].prior.whitening.shape[1]]
+    assert [type(layer).__name__ for layer in layers] == [banded, "Conditional"]
     assert layers[0].message.growth.any() and layers[0].message.slopes.any()
     return layers
 

@@ -7,15 +7,19 @@ import numpy as np
 
 from nsh_pymc._native.jit import compiled, kernel
 from nsh_pymc._transport.posterior import AUTOCORRELATION, Proposal, View
+from nsh_pymc._transport.transport import Draws
 
 _BENDS = (-2.0, -1.0, 0.0, 1.0, 2.0)  # In sds of the driver.
 _TERMS = 3 + len(_BENDS)
 _SQUARE = 2  # The place of t², which scales leave out: they would overflow beyond the draws.
 _SMOOTHNESS = 1.0  # The prior precision of a bend's coefficient, in units of a draw's.
+_SHIFT_SIZES = (1, 2, _TERMS)  # A constant, a line, or a curve.
+_TERM_EVIDENCE = 2.0  # The chi-square that each term of a shift must save, as in Akaike's criterion.
 _ROUNDS = 5  # Of Fisher scoring, which starts close.
 _TRIED = 2  # The drivers that are fitted in full, after screening.
 _PAIRS = 2**15  # The most pairs of coordinates that are screened.
 _EVIDENCE = 10.0  # The chi-square that a pair must show, beside that for the choice among pairs.
+_STEADY = 1.0  # The most variance of log |residual / g|: 0 for a Gaussian, and 2.5 if they are unrelated.
 _OUTLIER = 16.0  # The most that one squared residual counts for in a round.
 
 
@@ -106,30 +110,61 @@ def screen(view: View, drivers: np.ndarray) -> np.ndarray:
     return shares * count / AUTOCORRELATION - _EVIDENCE - 2 * np.log(len(drivers))
 
 
-def fit(x: np.ndarray, driver: int, followers: np.ndarray) -> Dependence:
-    """Heteroscedastic regression by Fisher scoring (Harvey 1976)."""
+def _floored_square(columns: np.ndarray) -> np.ndarray:
+    """With a finite logarithm, which a lone zero leaves near the others'."""
+    squares = columns**2
+    return squares + np.finfo(float).eps * np.median(squares, axis=0) + np.finfo(float).tiny
+
+
+def _shift(
+    terms: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: np.ndarray, sizes: tuple[int, ...]
+) -> np.ndarray:
+    """Weighted regression (follower, term), on as many of the first terms, of these `sizes`, as pay."""
+    level = (weights * y).sum(0) / weights.sum(0)
+    products = (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)
+    normal = (weights.T @ products).reshape(-1, _TERMS, _TERMS) + penalty
+    cross, fits = (weights * (y - level)).T @ terms, np.zeros((len(sizes), len(level), _TERMS))
+    for own, size in zip(fits, sizes, strict=True):
+        own[:, :size] = np.linalg.solve(normal[:, :size, :size], cross[:, :size, None])[..., 0]
+    gains = np.vecdot(fits, cross) / AUTOCORRELATION - _TERM_EVIDENCE * np.array(sizes)[:, None]
+    shift = fits[gains.argmax(0), np.arange(len(level))]
+    shift[:, 0] += level
+    return shift
+
+
+def fit(draws: Draws, driver: int, followers: np.ndarray) -> Dependence:
+    """Heteroscedastic regression by Fisher scoring (Harvey 1976).
+
+    Where the scale shrinks beyond the draws, the least error in the shift walls off the rest of the neck. So
+    the shift has only the terms that it needs. And a follower that is nearly Gaussian given the driver is
+    fitted from its gradient g, with no noise: its variance is ``|residual / g|``, and its mean is
+    ``y + variance g``.
+    """
+    x, gradient = draws.moving, draws.gradient[:, followers]
     centre, spread, y = float(x[:, driver].mean()), float(x[:, driver].std()), x[:, followers]
     t = (x[:, driver, None] - centre) / spread
     terms = np.hstack([np.ones_like(t), t, t * t, np.sqrt(1 + (t - _BENDS) ** 2)])
-    products = (terms[:, :, None] * terms[:, None]).reshape(len(t), -1)
     penalty = np.diag(_SMOOTHNESS * (np.arange(_TERMS) > _SQUARE))
     scale_terms = np.where(np.arange(_TERMS) == _SQUARE, 0, terms)
     smoother = np.linalg.pinv(scale_terms.T @ scale_terms + AUTOCORRELATION * penalty) @ scale_terms.T
 
-    weights, unit = np.ones_like(y), y.std(0)
+    # A gradient's size shows how the scale changes, before any shift is known.
+    log_precision = terms @ (smoother @ np.log(_floored_square(gradient)))
+    weights, unit, steadied = np.exp(log_precision - log_precision.mean(0)), y.std(0), y
     for round_ in range(_ROUNDS):
-        normal = (weights.T @ products).reshape(-1, _TERMS, _TERMS)
-        normal += penalty / unit[:, None, None] ** (2 * bool(round_))
-        shift = np.linalg.solve(normal, ((weights * y).T @ terms)[..., None])[..., 0]
-        squares = (y - terms @ shift.T) ** 2
+        own_penalty = penalty / unit[:, None, None] ** (2 * bool(round_))
+        shift = _shift(terms, steadied, weights, own_penalty, _SHIFT_SIZES if round_ else (_TERMS,))
+        squares = _floored_square(y - terms @ shift.T)
         if round_ < 2:  # Logarithms are safe however wrong the scales are. E log χ² is -γ - log 2.
-            log_variance = (
-                np.log(squares + np.finfo(float).eps * squares.mean(0)) + np.euler_gamma + np.log(2)
-            )
+            log_variance = np.log(squares) + np.euler_gamma + np.log(2)
         else:
             log_variance = np.minimum(squares * weights, _OUTLIER) - 1 - np.log(weights)
-        log_scale = np.ascontiguousarray((smoother @ log_variance).T / 2)
+        with np.errstate(all="ignore"):
+            balance = np.log(squares) / 2 - np.log(np.abs(gradient))
+            is_steady = np.var(balance - terms @ (smoother @ balance), axis=0) < _STEADY
+        log_scale = np.ascontiguousarray((smoother @ np.where(is_steady, balance, log_variance)).T / 2)
         weights = np.exp(-2 * terms @ log_scale.T)
+        steadied = y + np.where(is_steady, gradient / weights, 0)
     scratch = np.empty((3, max(_TERMS, len(followers))))
     return Dependence(driver, centre, spread, followers, np.ascontiguousarray(shift), log_scale, scratch)
 
@@ -144,5 +179,5 @@ def propose(view: View) -> Iterator[Proposal]:
         if total[k] > 0:
             # A driver has been found, so its followers need less evidence.
             followers = np.flatnonzero(evidence[k] + 2 * np.log(len(drivers)) > 0)
-            layer = fit(view.draws.moving, int(drivers[k]), followers)
+            layer = fit(view.draws, int(drivers[k]), followers)
             yield Proposal((layer,), _TERMS * len(followers))

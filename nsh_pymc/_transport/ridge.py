@@ -18,7 +18,7 @@ from nsh_pymc._transport import dependence, warp
 from nsh_pymc._transport.posterior import Posterior, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport
 
-_MOST_COORDINATES = 12  # A knot costs d gradients, and each evaluation of the layer d² products.
+_MOST_COORDINATES = 64  # A knot costs d gradients, and the layer d² products, or about 5 µs at this d.
 _TRIED = 3  # Drivers.
 _FIRST_STEP, _GROWTH, _MOST_STEPS = 0.4, 1.1, 30  # In sds of the draws, for each way. They reach 65 sds.
 _NEGLIGIBLE = 12.0  # The fall in the marginal log density at which a trace ends.

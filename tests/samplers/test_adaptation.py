@@ -8,10 +8,12 @@ import nsh_pymc as nsh
 from nsh_pymc._adaptation import walkers
 from nsh_pymc._adaptation.fitting import MIXED_REACH, misfit
 from nsh_pymc._adaptation.lbfgs import maximise
+from nsh_pymc._adaptation.mass import find_mass
 from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._adaptation.warmup import warm_up
 from nsh_pymc._drivers.runs import posterior_of
 from nsh_pymc._model.density import Density
+from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.affine_fit import from_gradients
@@ -114,3 +116,18 @@ def test_the_neck_of_a_funnel_that_no_graph_shows_never_wins():
     for seed in range(6):
         draws = sampler.sample(random_seed=seed, progressbar=False)["posterior"]
         assert not draws.attrs["warnings"] and 8 < draws["concentration"].median() < 30
+
+
+def test_no_walker_is_placed_where_latent_states_equal_the_data():
+    """The density is unbounded there, as the noise nears 0."""
+    rng = np.random.default_rng(3)
+    y = 7 + rng.normal(0, 0.03, 150).cumsum() + rng.normal(0, 0.06, 150)
+    with pm.Model() as model:
+        noise, start = pm.HalfNormal("noise"), pm.Normal.dist(7, 2)
+        level = pm.GaussianRandomWalk("level", sigma=pm.HalfNormal("step"), init_dist=start, shape=150)
+        pm.Normal("y", level, noise, observed=y)
+    density = Density(model)
+    series = posterior_of(density, Hierarchy(density), False, Guard(), rng)
+    spike = np.concatenate([[-36.0, -2.5], y, [0.0]])
+    start = find_mass(series, np.array([spike, spike + np.append(rng.normal(size=152), 0)]), 25, True)
+    np.testing.assert_allclose(start.transport.forward(start.z)[:, 0], np.log(0.06), atol=0.5)

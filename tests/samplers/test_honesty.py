@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy.special import ndtri
 
 import nsh_pymc as nsh
 from benchmarks import calibration, hard_targets, honesty
@@ -94,6 +95,18 @@ def test_step_methods_are_right_too(step, name):
         tree = pm.sample(step=step(), chains=2, cores=1, compute_convergence_checks=False, **QUIET)
     assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
     assert not nsh.summary(tree).attrs["warnings"]
+
+
+@pytest.mark.parametrize(("size", "layer"), [(20, "a traced dependence"), (80, "a fitted dependence")])
+def test_the_neck_of_a_funnel_that_the_graph_does_not_show(size, layer):
+    with pm.Model():
+        v = pm.Normal("v", 0, 3)
+        pm.Potential("funnel", pm.logp(pm.Normal.dist(v, pm.math.exp(v / 2)), pm.Flat("x", shape=size)).sum())
+        sampler = nsh.compile()
+    for seed in range(3):
+        tree = sampler.sample(random_seed=seed, progressbar=False)
+        assert layer in tree["posterior"].attrs["transport"]
+        assert honesty.worst_error(tree, {"v": 3 * ndtri(honesty.LEVELS)}) < honesty.LIMIT
 
 
 def test_starts_hundreds_of_sds_away():

@@ -15,7 +15,7 @@ from nsh_pymc._transport import dependence, message, ridge, warp
 from nsh_pymc._transport.affine import affine
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.posterior import View
-from nsh_pymc._transport.transport import Transport, apply
+from nsh_pymc._transport.transport import Draws, Transport, apply
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["one lag", "two lags"])
@@ -73,7 +73,7 @@ def warped(posterior, rng):
 def dependent(posterior, rng):
     x = rng.normal(0, 0.4, (300, posterior.d))
     x[:, 2:5] = x[:, 2:5] * np.exp(x[:, :1]) + np.sin(3 * x[:, :1])
-    return Transport([dependence.fit(x, 0, np.arange(2, 5))])
+    return Transport([dependence.fit(Draws(x, -x, x[:, 0]), 0, np.arange(2, 5))])
 
 
 def traced(posterior, rng):

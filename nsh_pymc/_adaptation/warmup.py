@@ -16,7 +16,7 @@ from nsh_pymc._transport.transport import Draws, Transport
 _WINDOWS = (0.025, 0.05, 0.1, 0.2, 0.4)  # Draws for each walker, as shares of `tune`; doubling, as in Stan.
 _SHORTEST_WINDOW = 12
 _DEPTHS = (6, 6, 7, 8, 8)  # Until the fit is good, a long trajectory teaches less than a refit.
-_NEAR_GAUSSIAN = 0.3  # The misfit below which neither more layers nor more windows repay their time.
+_NEAR_GAUSSIAN = 0.3  # The misfit below which neither more layers nor a third window repay their time.
 _NO_PROGRESS = 1.15  # Nor do windows, once the misfit on new draws is within this factor of a refit's own.
 _SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
 _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
@@ -153,7 +153,9 @@ def warm_up(
             warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=False)
         if may_jump and index > 1 and is_unimodal:
             warmup = _parted(posterior, warmup)
-        enough = max(_NEAR_GAUSSIAN, _NO_PROGRESS * warmup.misfit()) if index > 1 else _NEAR_GAUSSIAN
+        # What a window can save goes as the misfit's square, and what it costs as its length.
+        enough = _NEAR_GAUSSIAN * np.sqrt(share / _WINDOWS[1])
+        enough = max(enough, _NO_PROGRESS * warmup.misfit()) if index > 1 else enough
         if index > 0 and warmup.held_out_misfit < enough and _mixes(warmup.white):
             break
     runaway = not warmup.modes and not np.abs(warmup.pilot.moving).max() < _RUNAWAY * (

@@ -5,10 +5,9 @@ import pymc as pm
 import pytest
 
 import nsh_pymc as nsh
-from nsh_pymc._adaptation import walkers
+from nsh_pymc._adaptation import mass, walkers
 from nsh_pymc._adaptation.fitting import MIXED_REACH, misfit
 from nsh_pymc._adaptation.lbfgs import maximise
-from nsh_pymc._adaptation.mass import find_mass
 from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._adaptation.warmup import warm_up
 from nsh_pymc._drivers.runs import posterior_of
@@ -118,7 +117,7 @@ def test_the_neck_of_a_funnel_that_no_graph_shows_never_wins():
         assert not draws.attrs["warnings"] and 8 < draws["concentration"].median() < 30
 
 
-def test_no_walker_is_placed_where_latent_states_equal_the_data():
+def test_no_walker_is_placed_where_latent_states_equal_the_data(monkeypatch):
     """The density is unbounded there, as the noise nears 0."""
     rng = np.random.default_rng(3)
     y = 7 + rng.normal(0, 0.03, 150).cumsum() + rng.normal(0, 0.06, 150)
@@ -128,6 +127,14 @@ def test_no_walker_is_placed_where_latent_states_equal_the_data():
         pm.Normal("y", level, noise, observed=y)
     density = Density(model)
     series = posterior_of(density, Hierarchy(density), False, Guard(), rng)
-    spike = np.concatenate([[-36.0, -2.5], y, [0.0]])
-    start = find_mass(series, np.array([spike, spike + np.append(rng.normal(size=152), 0)]), 25, True)
-    np.testing.assert_allclose(start.transport.forward(start.z)[:, 0], np.log(0.06), atol=0.5)
+    starts, contest, entered = labelled(7 + rng.uniform(-1, 1, (4, 152))), mass._contest, []
+    starts[:, :2] -= 7
+
+    def watched(posterior, entrants, length):
+        entered.extend(x[0, 0] for _, x in entrants)
+        return contest(posterior, entrants, length)
+
+    monkeypatch.setattr(mass, "_contest", watched)
+    pilot = warm_up(series, starts, 200, True, True).pilot
+    assert min(entered) > -25
+    assert np.exp(pilot.x[:, 0].mean()) == pytest.approx(0.06, rel=0.2)

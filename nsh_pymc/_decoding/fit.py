@@ -18,8 +18,9 @@ _FOLDS = 4
 _RIDGES = np.array([1e-7, 1e-4, 1e-2, 1.0, 1e6])  # On the higher terms, from next to none to all but all.
 _MEASURABLE = 0.004  # The share of the variance below which higher terms are not pressed.
 _BLOCK = 2**20  # Numbers in a temporary array.
-_HELPS = 0.8  # Controls are kept if they leave less than this share of the cost, as that estimate is noisy.
-_STILL_HELPS = 0.5
+# Controls are kept if they leave less than this share of the cost. Those that leave more follow something
+# that the transport has missed, where a rare steep gradient can cost more than they save.
+_HELPS = 0.5
 _LONGEST_WINDOW = 25  # Beyond this, the cost falls as 1/n.
 
 
@@ -159,7 +160,7 @@ def adapted(decoder: Decoder, sample: Sample) -> Decoder:
 
     def factor(series: np.ndarray, control: np.ndarray) -> np.ndarray:
         slope = (series * control).sum(0) / (control**2).sum(0)
-        return np.where((series - slope * control).var(0) < _STILL_HELPS * series.var(0), slope, 0)
+        return np.where((series - slope * control).var(0) < _HELPS * series.var(0), slope, 0)
 
     first = factor(sample.values - sample.values.mean(0), centred[0])
     centre = (sample.values - first * controls[0]).mean(0)

@@ -40,12 +40,17 @@ def fill(model: pm.Model, rows: int, seed: int = 0) -> None:
     pm.set_data({"x": x, "y": x.sum(1) + rng.normal(size=rows)}, model)
 
 
-def profile(model: pm.Model, sampler: object, sd: np.ndarray | None = None) -> dict[str, object]:
+def profile(model: pm.Model, sampler: object, sd: np.ndarray | None = None, rows: int = 0) -> dict:
+    """Each whole call gets new data of so many `rows`, so that it includes the pass over them."""
     sample = partial(sampler.sample, **ONE_CORE)
+    if rows:
+        fill(model, rows, seed=1)
     tracemalloc.start()
     tree = sample(1000)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    if rows:
+        fill(model, rows, seed=2)
     began = perf_counter()
     sample(1000)
     whole, began = perf_counter() - began, perf_counter()
@@ -74,13 +79,11 @@ def main() -> None:
         rows[f"{d:,} parameters"] = profile(model, sampler, sd)
     sampler = nsh.compile(model := tall())
     for count in (10**3, 10**4, 10**5, 10**6):
-        fill(model, count)
-        rows[f"{count:,} rows"] = profile(model, sampler)
+        rows[f"{count:,} rows"] = profile(model, sampler, rows=count)
     print(pd.DataFrame(rows).T.to_markdown(floatfmt=",.2f"), end="\n\n")
 
-    fill(model, 1000)
-    for reuse in (False, True):
-        fill(model, 1000, seed=1)
+    for seed, reuse in enumerate((False, True)):
+        fill(model, 1000, seed=seed)
         began = perf_counter()
         tree = sampler.sample(10, chains=1, reuse_tuning=reuse, **ONE_CORE)
         seconds = perf_counter() - began

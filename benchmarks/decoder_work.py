@@ -5,6 +5,7 @@
 The goal is the cost of so many independent draws. A sampler's time is that of a run of ten draws, which is
 nearly all warm-up, plus its time for a draw times the draws that it needs. Those follow from its cost in
 windows of 250, against the corrected moments of separate runs. Compilation is not timed; `nsh.estimate` is.
+nutpie has its low-rank adaptation, which on these posteriors is as fast as its diagonal one, or faster.
 """
 
 import argparse
@@ -50,7 +51,7 @@ def measure(database: Path, name: str) -> dict[str, np.ndarray]:
     for seed in SEEDS:  # A kernel compiles at its first use.
         runs["plain"](FEW, seed), runs["gradient"](FEW, seed)
     truth = decoder.pooled([decoder.corrected(runs["gradient"](MANY, 0), names, WINDOW)])
-    runs |= {f"nutpie {kind}": contenders.nutpie(kind, model, cores=1) for kind in ("diag", "low_rank")}
+    runs["nutpie"] = contenders.nutpie("low_rank", model, cores=1)
     return {label: seconds(run, label == "gradient", names, truth, single) for label, run in runs.items()}
 
 
@@ -65,7 +66,6 @@ def main() -> None:
     rows = {name: measure(arguments.database, known[name]) for name in arguments.posteriors}
     for i, goal in enumerate(GOALS):
         table = pd.DataFrame(rows).T.map(lambda times, i=i: times[i])
-        table["nutpie's better"] = table.filter(like="nutpie").min(axis=1)
         table.loc["geometric mean"] = gmean(table)
         print(
             f"Seconds to the cost of {goal:,} independent draws:", table.to_markdown(floatfmt=".3f"), sep="\n"

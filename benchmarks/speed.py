@@ -43,9 +43,8 @@ def measure(database: Path, name: str, chosen: list[str], seeds: int) -> Iterato
             if seconds > PATIENCE:
                 break
             if label not in IN_PYMC + PEERS:
-                run(
-                    min(draws, 1000) if label == "walnutpie" else draws, 0
-                )  # These compile at their first call.
+                # These compile at their first call.
+                run(min(draws, 1000) if label == "walnutpie" else draws, 0)
             for seed in range(1, seeds + 1):
                 began = perf_counter()
                 tree = run(draws, seed)
@@ -58,11 +57,11 @@ def measure(database: Path, name: str, chosen: list[str], seeds: int) -> Iterato
 
 def plot(rates: pd.DataFrame, path: Path) -> None:
     figure, (ax,) = panels()
-    figure.set_size_inches(8.5, 4.6)
+    figure.set_size_inches(8.5, 7)
     for (label, column), marker in zip(rates.items(), "oPsDX^v<>|", strict=False):
         colour = {"color": "grey", "markersize": 14, "markeredgewidth": 2} if label == LIMIT else {}
-        offset = 0 if label == LIMIT else 0.08 * (rates.columns.get_loc(label) - 4)
-        ax.semilogx(column, np.arange(len(rates)) + offset, marker, label=label, **colour)
+        offset = 0 if label == LIMIT else 0.1 * (rates.columns.get_loc(label) - 4)
+        ax.semilogx(column, np.arange(len(rates)) + offset, marker, label=label, **{"markersize": 5} | colour)
     for row in range(0, len(rates), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="0.94", zorder=0)
     ax.set(yticks=range(len(rates)), yticklabels=rates.index, ylim=(len(rates) - 0.5, -0.5))

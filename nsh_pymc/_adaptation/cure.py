@@ -11,10 +11,8 @@ from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.warmup import Warmup, prolong
 from nsh_pymc._transport.posterior import Posterior
 
-_CAUTIOUS_ACCEPTANCE = (
-    0.9,
-    0.97,
-)  # After a divergence, at each prolonged warm-up. There are no more than these.
+# After a divergence, at each prolonged warm-up. There are no more than these.
+_CAUTIOUS_ACCEPTANCE = (0.9, 0.97)
 # A run that needs this many times the most repeats gets none, as they would only delay its warning.
 _HOPELESS = 3
 MOST_REPEATS = 8

@@ -158,9 +158,8 @@ def warm_up(
         enough = max(enough, _NO_PROGRESS * warmup.misfit()) if index > 1 else enough
         if index > 0 and warmup.held_out_misfit < enough and _mixes(warmup.white):
             break
-    runaway = not warmup.modes and not np.abs(warmup.pilot.moving).max() < _RUNAWAY * (
-        1 + np.abs(starts).max()
-    )
+    bound = _RUNAWAY * (1 + np.abs(starts).max())
+    runaway = not warmup.modes and not np.abs(warmup.pilot.moving).max() < bound
     length = _length(_WINDOWS[-2], tune)
     return _reach_outskirts(posterior, warmup._replace(runaway=runaway), length, may_jump and not runaway)
 

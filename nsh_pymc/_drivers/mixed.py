@@ -34,12 +34,8 @@ class _SweepsAlone(Tuning):
     """For a model with no continuous variable, and so no `distance` by which to see a chain stick."""
 
     def stats(self) -> dict[str, Any]:
-        return {
-            "exact": True,
-            "n": self.n,
-            "repeats": self.repeats,
-            "distance": np.nan,
-        } | self.decoder_stats()
+        own = {"exact": True, "n": self.n, "repeats": self.repeats, "distance": np.nan}
+        return own | self.decoder_stats()
 
 
 @jit

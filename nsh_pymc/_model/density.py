@@ -17,10 +17,10 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
-from nsh_pymc._model.data import Watch, data_of
-from nsh_pymc._model.evaluate import lowered, without_c
-from nsh_pymc._model.indices import Indices
-from nsh_pymc._model.native import Native
+from nsh_pymc._compiler.data import Watch, data_of
+from nsh_pymc._compiler.evaluate import lowered, without_c
+from nsh_pymc._compiler.indices import Indices
+from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.starts import Point, Starts
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function, Target

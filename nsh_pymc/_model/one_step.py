@@ -16,11 +16,11 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.discrete import Cases, discrete_variables
 from nsh_pymc._model.layout import Layout
 from nsh_pymc._model.linear_dynamics import LinearDynamics, gaussian_means, slopes
 from nsh_pymc._model.missing import log_terms, typical, uncast
-from nsh_pymc._model.native import Native
 from nsh_pymc._model.step_graphs import evaluate, reads, replace
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function

@@ -19,9 +19,9 @@ from pymc.backends.arviz import (
 )
 from pymc.util import get_default_varnames
 
+from nsh_pymc._compiler.evaluate import Program, shapes_of
+from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.density import Density
-from nsh_pymc._model.evaluate import Program, shapes_of
-from nsh_pymc._model.native import Native
 from nsh_pymc._model.trees import UNLABELLED, Labels, assemble
 from nsh_pymc._results import DECODED, STAMP
 

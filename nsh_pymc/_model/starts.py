@@ -8,8 +8,8 @@ import pymc as pm
 from pymc.initial_point import make_initial_point_fn
 from pytensor.graph.basic import Variable
 
-from nsh_pymc._model.data import Watch, data_of
-from nsh_pymc._model.evaluate import without_c
+from nsh_pymc._compiler.data import Watch, data_of
+from nsh_pymc._compiler.evaluate import without_c
 
 Point = dict[str, np.ndarray]
 

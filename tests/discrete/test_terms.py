@@ -6,7 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
-from nsh_pymc._model.evaluate import Program
+from nsh_pymc._compiler.evaluate import Program
 from nsh_pymc._model.mixed.density import MixedDensity
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._transport.transport import apply

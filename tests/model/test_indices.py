@@ -5,8 +5,8 @@ import pytensor.tensor as pt
 import pytest
 
 import nsh_pymc as nsh
+from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.density import Density
-from nsh_pymc._model.native import Native
 from nsh_pymc._native.guard import Guard
 
 QUIET = {"cores": 1, "random_seed": 1, "progressbar": False}

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 import pytest
 
 import nsh_pymc
-from nsh_pymc._model.native import Native
+from nsh_pymc._compiler.native import Native
 
 CALLER = """
 from nsh_pymc._native.jit import callback, jit

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytensor.compile.builders import OpFromGraph
 
+from nsh_pymc._compiler.evaluate import without_c
+from nsh_pymc._compiler.simd.machine import compile_text
 from nsh_pymc._model.density import Density
-from nsh_pymc._model.evaluate import without_c
-from nsh_pymc._model.simd.machine import compile_text
 from nsh_pymc._native.guard import Guard
 
 PYTHON = pytensor.compile.mode.Mode("py", "fast_compile")

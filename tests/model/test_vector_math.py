@@ -7,9 +7,9 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special
 
-from nsh_pymc._model.native import Native
-from nsh_pymc._model.simd import program
-from nsh_pymc._model.simd.machine import processor
+from nsh_pymc._compiler.native import Native
+from nsh_pymc._compiler.simd import program
+from nsh_pymc._compiler.simd.machine import processor
 
 RNG = np.random.default_rng(0)
 TINY, HUGE = np.finfo(float).smallest_subnormal, np.finfo(float).max

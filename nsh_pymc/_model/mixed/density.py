@@ -8,16 +8,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from nsh_pymc._model.data import data_of, snapshot
+from nsh_pymc._compiler.data import data_of, snapshot
+from nsh_pymc._compiler.evaluate import without_c
+from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.density import Density
-from nsh_pymc._model.evaluate import without_c
 from nsh_pymc._model.mixed.blocks import Reading, factors, reading
 from nsh_pymc._model.mixed.dependence import Dependence
 from nsh_pymc._model.mixed.example import Example
 from nsh_pymc._model.mixed.lookups import Lookups, find_lookups, without_lookups
 from nsh_pymc._model.mixed.supports import read_supports
 from nsh_pymc._model.mixed.terms import split
-from nsh_pymc._model.native import Native
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._transport.mixed import Factors, Supports
 

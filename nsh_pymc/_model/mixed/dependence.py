@@ -21,7 +21,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Argmax, Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
-from nsh_pymc._model.evaluate import perform
+from nsh_pymc._compiler.evaluate import perform
 from nsh_pymc._model.mixed.example import Example, extent_inputs, is_map, key_of
 
 REARRANGING = DimShuffle, Reshape, SpecifyShape, basic.ExtractDiag, basic.Split, extra_ops.Repeat

@@ -21,7 +21,7 @@ from pytensor.tensor.subtensor import (
     unflatten_index_variables,
 )
 
-from nsh_pymc._model.evaluate import perform
+from nsh_pymc._compiler.evaluate import perform
 
 _SHAPED_BY_SHAPES = (
     *(Elemwise, DimShuffle, CAReduce, Argmax, Dot, Blockwise, CheckAndRaise),

@@ -19,8 +19,8 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from nsh_pymc._model.data import is_data
-from nsh_pymc._model.evaluate import Program, lowered, perform, shapes_of
+from nsh_pymc._compiler.data import is_data
+from nsh_pymc._compiler.evaluate import Program, lowered, perform, shapes_of
 from nsh_pymc._model.mixed.dependence import REARRANGING
 from nsh_pymc._model.mixed.example import Example, key_of
 from nsh_pymc._transport.mixed import Supports

@@ -10,8 +10,8 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.density import Density
-from nsh_pymc._model.native import Native
 from nsh_pymc._model.structure.non_centred import clients_of
 from nsh_pymc._model.structure.priors import Effects, read_effects
 from nsh_pymc._model.structure.slots import Reader, Slots

@@ -6,8 +6,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._compiler.evaluate import Program
 from nsh_pymc._model.density import Density
-from nsh_pymc._model.evaluate import Program
 
 
 class Reader:

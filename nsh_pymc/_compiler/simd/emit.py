@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from nsh_pymc._model.simd import calls
-from nsh_pymc._model.simd.elementwise import SERIES, elementwise, fusable, number
-from nsh_pymc._model.simd.ir import Code, Value
-from nsh_pymc._model.simd.machine import Processor
-from nsh_pymc._model.simd.memory import LONG, Memory, Table
-from nsh_pymc._model.simd.nodes import Node, in_order
-from nsh_pymc._model.simd.schedule import IN_MEMORY, INPUTS, Loop, schedule
+from nsh_pymc._compiler.simd import calls
+from nsh_pymc._compiler.simd.elementwise import SERIES, elementwise, fusable, number
+from nsh_pymc._compiler.simd.ir import Code, Value
+from nsh_pymc._compiler.simd.machine import Processor
+from nsh_pymc._compiler.simd.memory import LONG, Memory, Table
+from nsh_pymc._compiler.simd.nodes import Node, in_order
+from nsh_pymc._compiler.simd.schedule import IN_MEMORY, INPUTS, Loop, schedule
 
 _MODULE = """
 define double @native(ptr %x, ptr %out, i64 %size, ptr noalias readonly %table) nounwind {attributes} {{

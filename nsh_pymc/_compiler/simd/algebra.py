@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nsh_pymc._model.simd.nodes import Node
+from nsh_pymc._compiler.simd.nodes import Node
 
 _MAX_MULTIPLIED_POWER = 4  # Each multiplication rounds, so higher powers go to `pow`.
 

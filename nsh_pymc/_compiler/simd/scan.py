@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.nodes import MAX_NODES, Node
-from nsh_pymc._model.simd.recurrence import fill, recurrence
-from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
+from nsh_pymc._compiler.simd.known import Unsupported
+from nsh_pymc._compiler.simd.nodes import MAX_NODES, Node
+from nsh_pymc._compiler.simd.recurrence import fill, recurrence
+from nsh_pymc._compiler.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
 _GRADIENT_FACTOR = 4  # A step and its gradient take about this many times the step's nodes.
 _MAX_WIDTH = 64  # Scalars in a recurrence's state and sequences. More are better served by vectors.

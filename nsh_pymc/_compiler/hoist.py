@@ -13,7 +13,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import TensorType
 
-from nsh_pymc._model.evaluate import Program
+from nsh_pymc._compiler.evaluate import Program
 
 
 def _frontier(outputs: Sequence[Any], data: Collection[Variable]) -> list[Any]:

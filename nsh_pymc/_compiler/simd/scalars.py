@@ -9,8 +9,8 @@ import numpy as np
 import pytensor.scalar as ps
 from pymc.distributions.dist_math import I0e, I1e
 
-from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.nodes import Node
+from nsh_pymc._compiler.simd.known import Unsupported
+from nsh_pymc._compiler.simd.nodes import Node
 
 
 def maximum(a: Node, b: Node) -> Node:

@@ -10,8 +10,8 @@ from math import factorial, inf, ldexp, log, nan, sqrt
 
 import numpy as np
 
-from nsh_pymc._model.simd.ir import Value
-from nsh_pymc._model.simd.machine import symbol
+from nsh_pymc._compiler.simd.ir import Value
+from nsh_pymc._compiler.simd.machine import symbol
 
 _LN2_HIGH = ldexp(round(ldexp(log(2), 32)), -32)  # Short enough that its product with an exponent is exact.
 _LN2_LOW = float(Decimal(2).ln() - Decimal(_LN2_HIGH))

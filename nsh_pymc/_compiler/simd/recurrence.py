@@ -7,8 +7,8 @@ on the state runs step by step. For the rest, the holes are filled with vectors 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.nodes import ELEMENTWISE, Node, in_order
+from nsh_pymc._compiler.simd.known import Unsupported
+from nsh_pymc._compiler.simd.nodes import ELEMENTWISE, Node, in_order
 
 
 class Step(NamedTuple):

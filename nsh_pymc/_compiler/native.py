@@ -15,13 +15,13 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
-from nsh_pymc._model.data import is_data, snapshot
-from nsh_pymc._model.evaluate import lowered, without_c
-from nsh_pymc._model.general import General
-from nsh_pymc._model.hoist import Hoisted
-from nsh_pymc._model.indices import Indices
-from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.program import Vectorised
+from nsh_pymc._compiler.data import is_data, snapshot
+from nsh_pymc._compiler.evaluate import lowered, without_c
+from nsh_pymc._compiler.general import General
+from nsh_pymc._compiler.hoist import Hoisted
+from nsh_pymc._compiler.indices import Indices
+from nsh_pymc._compiler.simd.known import Unsupported
+from nsh_pymc._compiler.simd.program import Vectorised
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 

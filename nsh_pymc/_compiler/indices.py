@@ -14,8 +14,8 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, BaseSubtensor, IncSubtensor
 
-from nsh_pymc._model.data import Watch, data_of, is_data
-from nsh_pymc._model.evaluate import Program, lowered, shapes_of
+from nsh_pymc._compiler.data import Watch, data_of, is_data
+from nsh_pymc._compiler.evaluate import Program, lowered, shapes_of
 
 
 class _Use(NamedTuple):

@@ -11,7 +11,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import get_cython_function_address
 
-from nsh_pymc._model.simd.nodes import SPECIAL
+from nsh_pymc._compiler.simd.nodes import SPECIAL
 
 _FROM_SCIPY = {
     **dict.fromkeys(["dgemm", "dgemv", "dtrsm"], "scipy.linalg.cython_blas"),

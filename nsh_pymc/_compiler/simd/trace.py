@@ -24,13 +24,13 @@ from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import TensorType
 
-from nsh_pymc._model.evaluate import perform
-from nsh_pymc._model.simd import linalg
-from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.nodes import Node
-from nsh_pymc._model.simd.scalars import function_of, logaddexp, maximum
-from nsh_pymc._model.simd.scan import scan
-from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
+from nsh_pymc._compiler.evaluate import perform
+from nsh_pymc._compiler.simd import linalg
+from nsh_pymc._compiler.simd.known import Unsupported
+from nsh_pymc._compiler.simd.nodes import Node
+from nsh_pymc._compiler.simd.scalars import function_of, logaddexp, maximum
+from nsh_pymc._compiler.simd.scan import scan
+from nsh_pymc._compiler.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
 
 class Tracer(Tensors):

@@ -6,11 +6,11 @@ from math import prod
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from nsh_pymc._model.simd import dense
-from nsh_pymc._model.simd.dense import Product, matmul
-from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.nodes import Node
-from nsh_pymc._model.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
+from nsh_pymc._compiler.simd import dense
+from nsh_pymc._compiler.simd.dense import Product, matmul
+from nsh_pymc._compiler.simd.known import Unsupported
+from nsh_pymc._compiler.simd.nodes import Node
+from nsh_pymc._compiler.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
 _MAX_FUSED_COLUMNS = 32  # A design up to this wide is read in the likelihood's loop; BLAS takes the rest.
 _MAX_ORDER = 12  # The code for a factorisation grows as the cube of this; LAPACK takes the rest.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._model.simd.dense import Product, cholesky_slope, matmul, solve_slopes
-from nsh_pymc._model.simd.known import Unsupported
-from nsh_pymc._model.simd.nodes import Node
-from nsh_pymc._model.simd.recurrence import fill, paths, recurrence
+from nsh_pymc._compiler.simd.dense import Product, cholesky_slope, matmul, solve_slopes
+from nsh_pymc._compiler.simd.known import Unsupported
+from nsh_pymc._compiler.simd.nodes import Node
+from nsh_pymc._compiler.simd.recurrence import fill, paths, recurrence
 
 _ERF_SLOPE = 2 / np.sqrt(np.pi)
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from nsh_pymc._model.simd.ir import Value
-from nsh_pymc._model.simd.vector_math import SMALLEST_NORMAL, exp, log_of_normal, polynomial, unless
+from nsh_pymc._compiler.simd.ir import Value
+from nsh_pymc._compiler.simd.vector_math import SMALLEST_NORMAL, exp, log_of_normal, polynomial, unless
 
 _STIRLING_FROM = 10  # Here, the eight Bernoulli numbers below reach double precision.
 _BERNOULLI = list(enumerate(special.bernoulli(16)))[2::2]

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from nsh_pymc._model.simd.elementwise import elementwise, number
-from nsh_pymc._model.simd.ir import Code, Value
-from nsh_pymc._model.simd.machine import Processor, symbol
-from nsh_pymc._model.simd.memory import Memory
-from nsh_pymc._model.simd.nodes import Node, in_order
+from nsh_pymc._compiler.simd.elementwise import elementwise, number
+from nsh_pymc._compiler.simd.ir import Code, Value
+from nsh_pymc._compiler.simd.machine import Processor, symbol
+from nsh_pymc._compiler.simd.memory import Memory
+from nsh_pymc._compiler.simd.nodes import Node, in_order
 
 
 class Writer(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from nsh_pymc._model.simd.known import Data, Known, Record, Unsupported, value_of
+from nsh_pymc._compiler.simd.known import Data, Known, Record, Unsupported, value_of
 
 MAX_NODES = 8000
 """Short scans and small factorisations are written out in full. Beyond this, that compiles too slowly."""

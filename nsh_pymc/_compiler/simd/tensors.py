@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsh_pymc._model.simd.algebra import simplify
-from nsh_pymc._model.simd.known import Data, Known, value_of
-from nsh_pymc._model.simd.nodes import Graph, Node
-from nsh_pymc._model.simd.sums import total
+from nsh_pymc._compiler.simd.algebra import simplify
+from nsh_pymc._compiler.simd.known import Data, Known, value_of
+from nsh_pymc._compiler.simd.nodes import Graph, Node
+from nsh_pymc._compiler.simd.sums import total
 
 _SCALARS = 3  # Arrays of up to this many elements are quicker as separate scalars than as part of a vector.
 SHORT = 10

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from operator import and_, invert, or_
 
-from nsh_pymc._model.simd import vector_math, vector_special
-from nsh_pymc._model.simd.ir import Value
-from nsh_pymc._model.simd.machine import Processor
+from nsh_pymc._compiler.simd import vector_math, vector_special
+from nsh_pymc._compiler.simd.ir import Value
+from nsh_pymc._compiler.simd.machine import Processor
 
 SERIES = vector_math.FUNCTIONS | vector_special.FUNCTIONS
 """The functions that have a vector form. The others call a library, lane by lane."""

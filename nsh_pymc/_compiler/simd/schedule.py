@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from nsh_pymc._model.simd.nodes import Node, in_order
+from nsh_pymc._compiler.simd.nodes import Node, in_order
 
 INPUTS = ("x", "varying", "data")
 CALLS = ("concat", "matmul", "cumsum", "recurrence", "cholesky", "solve")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from nsh_pymc._model.simd.ir import Code, Value
-from nsh_pymc._model.simd.known import Known
+from nsh_pymc._compiler.simd.ir import Code, Value
+from nsh_pymc._compiler.simd.known import Known
 
 PADDING = 16
 """Each array has this many spare elements, so that a loop's last vector may run past its end."""

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from nsh_pymc._model.simd.emit import emit
-from nsh_pymc._model.simd.gradient import gradient
-from nsh_pymc._model.simd.known import Record, Unsupported
-from nsh_pymc._model.simd.machine import Compiled, compile_text, processor
-from nsh_pymc._model.simd.memory import Table
-from nsh_pymc._model.simd.tensors import Array, Tensor, shape_of
-from nsh_pymc._model.simd.trace import Tracer
+from nsh_pymc._compiler.simd.emit import emit
+from nsh_pymc._compiler.simd.gradient import gradient
+from nsh_pymc._compiler.simd.known import Record, Unsupported
+from nsh_pymc._compiler.simd.machine import Compiled, compile_text, processor
+from nsh_pymc._compiler.simd.memory import Table
+from nsh_pymc._compiler.simd.tensors import Array, Tensor, shape_of
+from nsh_pymc._compiler.simd.trace import Tracer
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 

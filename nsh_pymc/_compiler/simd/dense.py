@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._model.simd.nodes import Node
+from nsh_pymc._compiler.simd.nodes import Node
 
 
 class Product(NamedTuple):

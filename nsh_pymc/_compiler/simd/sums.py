@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgeqrf
 
-from nsh_pymc._model.simd.dense import Product, matmul
-from nsh_pymc._model.simd.known import Data
-from nsh_pymc._model.simd.nodes import Graph, Node
+from nsh_pymc._compiler.simd.dense import Product, matmul
+from nsh_pymc._compiler.simd.known import Data
+from nsh_pymc._compiler.simd.nodes import Graph, Node
 
 _BLOCK_ROWS = 4096  # The factorisation takes this many rows at a time, which stay in the processor's cache.
 _LEAST_SAVING = 2  # Collapse only if that divides the number of rows by more than this.

@@ -1,0 +1,1 @@
+"""PyTensor graphs as C functions."""

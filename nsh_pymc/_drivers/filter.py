@@ -16,6 +16,7 @@ import xarray as xr
 from nsh_pymc._adaptation.closed_form import exact_coupling
 from nsh_pymc._arguments import names, one_of, whole
 from nsh_pymc._diagnostics.checks import warn
+from nsh_pymc._drivers.filter_check import FilterCheck
 from nsh_pymc._filtering import advice, batch, inputs, results, storage
 from nsh_pymc._filtering.allocate import Options
 from nsh_pymc._filtering.engine import Engine
@@ -139,6 +140,7 @@ class Filter:
         )
         rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
         self._engine, self._origin = Engine(step, options, rng), storage.Origin(model, roles)
+        self._checked = FilterCheck(self._engine)
         self._origin.first = inputs.first_belief(step, self._origin.starts, initial)
         self._engine.start(current_data(model), self._origin.first)
 
@@ -154,12 +156,15 @@ class Filter:
         value. After an error, the filter is as it was. A filter that becomes lost warns.
         """
         engine = self._engine
-        with engine.transaction():
+
+        def step() -> results.Belief:
             time, was_lost, history = engine.time, engine.lost, engine.new_history(1)
             engine.advance(inputs.read(engine.step, data, time, series=False), history)
             if history.lost[0] and not was_lost:
                 warn([advice.lost(engine, f"at time {time}")])
             return results.belief(engine.step, history, time)
+
+        return self._checked(step)
 
     def run(self, data: Data | Sequence[Data], *, progressbar: bool = True) -> xr.DataTree:
         """Call `update` on each step of a series, in one compiled loop. Time is each array's first axis.
@@ -176,8 +181,7 @@ class Filter:
         draw, time, ...), "belief", "sample_stats", "learned", "learned_se", and the data that were given.
         Each step's draws are of that step alone: along time they are not paths, which `smooth` gives.
         """
-        with self._engine.transaction():
-            return batch.run(self._engine, self._origin, data, progressbar, smooth=False)
+        return self._checked(lambda: batch.run(self._engine, self._origin, data, progressbar, smooth=False))
 
     def smooth(self, data: Data | Sequence[Data], *, progressbar: bool = True) -> xr.DataTree:
         """As `run`, and then go back over each series.
@@ -187,8 +191,7 @@ class Filter:
         """
         if not self._engine.options.propagate:
             raise ValueError("smooth needs the uncertainty that propagate=False drops.")
-        with self._engine.transaction():
-            return batch.run(self._engine, self._origin, data, progressbar, smooth=True)
+        return self._checked(lambda: batch.run(self._engine, self._origin, data, progressbar, smooth=True))
 
     def forecast(self, steps: int, inputs: Data | None = None, *, progressbar: bool = False) -> xr.DataTree:
         """As `run` for `steps` steps with nothing observed or learned. The filter stays as it is.
@@ -196,7 +199,10 @@ class Filter:
         `inputs` are series for any `pm.Data` but the observations. Those left out keep their last value.
         """
         with self._engine.transaction() as before:
-            tree = batch.forecast(self._engine, self._origin, whole("steps", steps), inputs, progressbar)
+            count = whole("steps", steps)
+            tree = self._checked(
+                lambda: batch.forecast(self._engine, self._origin, count, inputs, progressbar)
+            )
             self._engine.restore(before)
             return tree
 
@@ -215,6 +221,7 @@ class Filter:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._engine, self._origin = storage.unpack(state)
+        self._checked = FilterCheck(self._engine)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Pickle the filter with its model. An earlier file is replaced only once the new one is whole."""

@@ -17,6 +17,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._compiler.check import points_near
 from nsh_pymc._compiler.data import Watch, data_of
 from nsh_pymc._compiler.evaluate import lowered, without_c
 from nsh_pymc._compiler.indices import Indices
@@ -75,6 +76,8 @@ class Density:
         self._watch = Watch(data_of(graphs))
         self._coords, self._relabelled = list(model.coords.values()), 0
         self._guard = Guard()
+        self.natives: list[Native] = []
+        """All that has been compiled for this model."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_guard": Guard()}
@@ -92,7 +95,7 @@ class Density:
 
     def trial_points(self) -> np.ndarray:
         """Two arbitrary points, on either side of 0, at which to read the model's structure."""
-        return np.outer([1, -1], np.random.default_rng(0).uniform(0.1, 0.5, self.width))
+        return points_near(np.zeros(self.width))
 
     def on_vector(self, outputs: list[Any]) -> tuple[Variable, list[Any]]:
         """A flat input, and `outputs` as functions of it."""
@@ -138,10 +141,17 @@ class Density:
     def _leaves(self) -> list[Any]:
         return [v for v in ancestors([self._logp]) if v.owner is None and v not in self.variables]
 
-    def _compile(self, *outputs: Any) -> Native:
-        x, graph = self.on_vector(list(outputs))
+    def native(self, x: Variable, scalar: Any, vector: Any = (), **options: Any) -> Native:
+        """A function of the flat vector, which is checked near the initial point. See `Native`."""
+        is_real = np.repeat(["float" in v.dtype for v in self.variables], np.diff(self._ends, prepend=0))
+        points = points_near(self.any_point(), is_real)
         with self.model:
-            return Native(x, *graph, rewrites=self.rewrites, slopes=self.size * (len(graph) > 1))
+            self.natives.append(Native(x, scalar, vector, rewrites=self.rewrites, points=points, **options))
+        return self.natives[-1]
+
+    def _compile(self, *outputs: Any) -> Native:
+        x, graphs = self.on_vector(list(outputs))
+        return self.native(x, *graphs, gradient_size=self.size * (len(graphs) > 1))
 
     @cached_property
     def _with_gradient(self) -> Native:
@@ -161,6 +171,25 @@ class Density:
         full = self._with_gradient.bind(guard) if self.has_gradient else Function()
         separate = value_only or not self.has_gradient or self._with_gradient.work is not None
         return Target(full, self._value_only.bind(guard) if separate else full)
+
+    def verify(self, x: np.ndarray) -> str | None:
+        """Check what our compiler made of the density, at flat points (k, >= width) and on the data as now.
+
+        A mismatch is returned as a sentence for the user, and later binds use PyTensor's compiler. Each point
+        costs about as much as one evaluation by NumPy, a few milliseconds, so calls that are repeated and
+        quick should ask a `check.Schedule` first.
+        """
+        found = [native.verify(x) for native in self._parts()]
+        return next(filter(None, found), None)
+
+    def _parts(self) -> list[Native]:
+        """The functions that `verify` covers. It compiles none."""
+        return [vars(self)[name] for name in ("_with_gradient", "_value_only") if name in vars(self)]
+
+    @property
+    def mismatch(self) -> str | None:
+        """What any check of this model's compiled code has found, that of its outputs and priors included."""
+        return next((native.mismatch for native in self.natives if native.mismatch), None)
 
     def check_indices(self) -> None:
         """Raise an IndexError, which names the variables, if the data put an index out of range."""

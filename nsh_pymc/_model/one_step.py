@@ -12,10 +12,12 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._compiler.check import Schedule
 from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.discrete import Cases, discrete_variables
 from nsh_pymc._model.layout import Layout
@@ -116,6 +118,7 @@ class OneStep:
             self._offset_free_variables(model)
         self._terms = dict(zip(terms, replace(terms.values(), self._known), strict=True))
         self._compile(model, self._list_outputs(model))
+        self._schedule = Schedule()
 
     def _read_data(self, model: pm.Model) -> None:
         """Give the data and the discrete variables float copies, which can hold NaN."""
@@ -248,7 +251,21 @@ class OneStep:
     def bind(self, guard: Guard, data: np.ndarray) -> Function:
         """The function, which reads the vector `data` at each call. It is valid while `guard` lives."""
         with _COMPILING:
-            return self._native.bind(guard, {self._floats[k]: v for k, v in self.data.split(data).items()})
+            return self._native.bind(guard, self._varying(data))
+
+    def _varying(self, data: np.ndarray) -> dict[Variable, np.ndarray]:
+        return {self._floats[name]: view for name, view in self.data.split(data).items()}
+
+    def verify(self, argument: np.ndarray, data: np.ndarray, steps: int) -> None:
+        """Count `steps` more, and if a check is due, make it at this argument and these data."""
+        if self._schedule.is_due(steps):
+            with _COMPILING:
+                self._native.verify(argument[None], self._varying(data))
+
+    @property
+    def mismatch(self) -> str | None:
+        """What a check of the compiled code has found. Binds from then on use PyTensor's compiler."""
+        return self._native.mismatch
 
     def unconstrain(self, name: str, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of a state where it is carried, to first order."""

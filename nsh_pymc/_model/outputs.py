@@ -77,8 +77,11 @@ class Outputs:
     @cached_property
     def native(self) -> Native:
         vector = pt.concatenate([_real(graph) for graph in self._graphs])
-        with self._density.model:
-            return Native(self._x, 0.0, vector, rewrites=self._density.rewrites, note=_NOTE)
+        return self._density.native(self._x, 0.0, vector, note=_NOTE)
+
+    def verify(self, x: np.ndarray) -> str | None:
+        """As `Density.verify`, for the reported variables."""
+        return self.native.verify(x)
 
     def read_data(self, x: np.ndarray) -> None:
         """Take in the model's data and coordinates as they are now. `x` is any valid point."""

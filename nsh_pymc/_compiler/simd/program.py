@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -30,18 +30,26 @@ class _Bound(NamedTuple):
 
 
 class Vectorised:
-    """The function from `x` to `outputs`: a scalar, and a vector or else `slopes` of its gradient."""
+    """The function from `x` to `outputs`: a scalar, and a vector or else the start of its gradient."""
 
     def __init__(
-        self, x: Variable, outputs: Sequence[Variable], slopes: int | None, check_bounds: bool
+        self, x: Variable, outputs: Sequence[Variable], gradient_size: int | None, check_bounds: bool
     ) -> None:
-        self._x, self._outputs, self._slopes, self._check_bounds = x, outputs, slopes, check_bounds
+        self._x, self._outputs, self._gradient_size, self._check_bounds = (
+            x,
+            outputs,
+            gradient_size,
+            check_bounds,
+        )
         self._last: _Bound | None = None
 
-    def bind(
-        self, guard: Guard, data: Mapping[Variable, np.ndarray], varying: Mapping[Variable, np.ndarray]
-    ) -> Function:
-        """`data` are snapshots. Raises `Unsupported` if the graph, on these data, is one for PyTensor."""
+    def update(
+        self, data: Mapping[Variable, np.ndarray], varying: Mapping[Variable, np.ndarray]
+    ) -> Literal["code", "data", "nothing"]:
+        """Follow the snapshots in `data` and the shapes in `varying`, and say what had to be made anew.
+
+        Raises `Unsupported` if the graph, on these data, is one for PyTensor.
+        """
         bound, arrays = self._last, list(data.values())
         if bound and bound.shapes != [array.shape for array in varying.values()]:
             bound = None
@@ -51,8 +59,15 @@ class Vectorised:
             bound = None if values is None else bound._replace(data=arrays, filled=bound.table.fill(values))
         if bound is None:
             with np.errstate(all="ignore"):
-                bound = self._trace(data, varying)
-        self._last = bound
+                self._last = self._trace(data, varying)
+            return "code"
+        before, self._last = self._last, bound
+        return "nothing" if bound is before else "data"
+
+    def function(self, guard: Guard, varying: Mapping[Variable, np.ndarray]) -> Function:
+        """As of the last `update`. It reads the arrays in `varying`, and is valid while `guard` lives."""
+        bound = self._last
+        assert bound is not None
         table = bound.table.point(bound.filled[0], varying) if varying else bound.filled[0]
         guard.hold(bound, table, varying)
         return Function(bound.compiled.address, table.ctypes.data)
@@ -63,7 +78,7 @@ class Vectorised:
         return self._last.table.numbers if self._last else 0
 
     def _trace(self, data: Mapping[Variable, np.ndarray], varying: Mapping[Any, np.ndarray]) -> _Bound:
-        tracer = Tracer(self._check_bounds, for_gradient=bool(self._slopes))
+        tracer = Tracer(self._check_bounds, for_gradient=bool(self._gradient_size))
         graph, width = tracer.graph, self._x.type.shape[0]
         x = graph.make("x", (), width)
         inputs: dict[Variable, Array] = {self._x: Tensor((width,), x) if width else np.zeros(0)}
@@ -75,10 +90,12 @@ class Vectorised:
             inputs[variable] = Tensor(value.shape, node) if value.size else value
         results = tracer.run(self._outputs, inputs)
         scalar = tracer.flat(results[0])
-        size = prod(shape_of(results[1])) if self._slopes is None else self._slopes
+        size = prod(shape_of(results[1])) if self._gradient_size is None else self._gradient_size
         parts = []
         if size:
-            vector = graph.slice(gradient(scalar, x), 0, size) if self._slopes else tracer.flat(results[1])
+            vector = (
+                graph.slice(gradient(scalar, x), 0, size) if self._gradient_size else tracer.flat(results[1])
+            )
             parts = list(vector.args) if vector.op == "concat" else [graph.spread(vector, size)]
         text, table = emit(scalar, parts, processor(), flexible=bool(data))
         shapes = [array.shape for array in varying.values()]

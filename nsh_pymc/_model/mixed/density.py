@@ -43,7 +43,7 @@ class MixedDensity(Density):
         self._terms: _Terms | None = None
         self._plan: list[tuple[Native, Factors]] | None = None
         with without_c():
-            self._x, self._logps = super().on_vector(model.logp(sum=False))  # type: ignore[arg-type]
+            self._x, self._logps = self.on_vector(model.logp(sum=False))  # type: ignore[arg-type]
         self._read_data()
 
     def _read_data(self) -> None:
@@ -71,11 +71,16 @@ class MixedDensity(Density):
         points[:, self.size :] = np.where((low == 0) & (high == 1), 1, self._example.point)[self.size :]
         return points
 
-    def on_vector(self, outputs: list[Any]) -> tuple[Variable, list[Any]]:
-        x, graphs = super().on_vector(outputs)
-        if lookups := self._lookups(x, graphs):
+    def native(self, x: Variable, scalar: Any, vector: Any = (), **options: Any) -> Native:
+        graphs = [pt.as_tensor(scalar), pt.as_tensor(vector)]
+        if not (lookups := self._lookups(x, graphs)):
+            return super().native(x, *graphs, **options)
+        if x is not self._x:  # The terms are compiled anew when their lookups change.
             self._rewritten.append((x, graphs, lookups))
-        return x, without_lookups(graphs, lookups)
+        return super().native(x, *without_lookups(graphs, lookups), original=graphs, **options)
+
+    def _parts(self) -> list[Native]:
+        return super()._parts() + list(dict.fromkeys(native for native, _ in self._plan or ()))
 
     @cached_property
     def _gradient(self) -> Variable | None:
@@ -85,9 +90,7 @@ class MixedDensity(Density):
         if read.terms not in terms.natives:
             parts = [terms.graphs[i].sum() if is_summed else terms.graphs[i] for i, is_summed in read.terms]
             vector = pt.concatenate([part.ravel() for part in parts])
-            [vector] = without_lookups([vector], self._lookups(self._x, [vector]))
-            with self.model:
-                terms.natives[read.terms] = Native(self._x, 0.0, vector, rewrites=self.rewrites)
+            terms.natives[read.terms] = self.native(self._x, 0.0, vector)
         return terms.natives[read.terms]
 
     def _new_plan(self) -> list[tuple[Native, Factors]]:

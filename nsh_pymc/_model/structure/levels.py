@@ -49,6 +49,7 @@ def _compile(density: Density, graphs: list[Any], count: int) -> tuple[Native, n
         native = Native(
             x, 0.0, pt.concatenate([*(g.ravel() for g in gradients), slots]), rewrites=density.rewrites
         )
+    density.natives.append(native)
     return native, np.concatenate([np.zeros(0, int), *places])
 
 

@@ -1,0 +1,35 @@
+"""A filter's calls, with a check of its compiled model at the states that it reaches."""
+
+from collections.abc import Callable
+
+import xarray as xr
+
+from nsh_pymc._diagnostics.checks import warn
+from nsh_pymc._filtering.allocate import new_tracker, sizes_of
+from nsh_pymc._filtering.engine import Engine
+
+
+class FilterCheck:
+    """Runs a call as a transaction. After a mismatch it repeats the call on PyTensor's code, and warns."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._known = engine, engine.step.mismatch
+
+    def __call__[Result](self, job: Callable[[], Result]) -> Result:
+        engine, step = self._engine, self._engine.step
+        with engine.transaction() as before:
+            start, result = engine.time, job()
+            step.verify(
+                engine.tracker.joint.argument, engine.tracker.memory.data, max(engine.time - start, 1)
+            )
+            if step.mismatch != self._known:  # Another filter of the same model may have found it.
+                engine.restore(before)
+                sizes = sizes_of(step, engine.options)
+                engine.tracker = new_tracker(step, engine.options, sizes, engine.state, engine.guard)
+                self._known = step.mismatch
+                warn([f"{self._known} This call was repeated; any earlier calls used the faulty code."])
+                result = job()
+        if self._known and isinstance(result, xr.DataTree):
+            for group in (group for group in result.subtree if "warnings" in group.attrs):
+                group.attrs["warnings"] = f"{group.attrs['warnings']}\n{self._known}".strip()
+        return result

@@ -119,7 +119,7 @@ class General:
             source,
             "native",
             {"__name__": __name__, "np": np, "carray": numba.carray, **names},
-            cache_key=key and sha256((key + source + _OWN_CODE).encode()).hexdigest(),
+            cache_key=key and sha256((key + source + __name__ + _OWN_CODE).encode()).hexdigest(),
         )
         options: dict[str, Any] = jit.OPTIONS | {"cache": key is not None}
         self._compiled: Any = numba.cfunc(SIGNATURE, **options)(wrapper)

@@ -2,11 +2,20 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import xarray as xr
 
 from nsh_pymc._diagnostics.checks import warn
 from nsh_pymc._filtering.allocate import new_tracker, sizes_of
 from nsh_pymc._filtering.engine import Engine
+
+
+def _latest_arguments(engine: Engine) -> np.ndarray:
+    """What the model was given for the last draw, and for the last evaluation, which may be a probe."""
+    tracker, offsets = engine.tracker, engine.step.offsets
+    w = tracker.frame.origin + tracker.chain.current.z @ tracker.frame.axes
+    previous = tracker.joint.mean + np.tril(tracker.joint.factor)[:, : w.size - offsets] @ w[offsets:]
+    return np.array([np.append(w[:offsets], previous), tracker.joint.argument])
 
 
 class FilterCheck:
@@ -19,9 +28,8 @@ class FilterCheck:
         engine, step = self._engine, self._engine.step
         with engine.transaction() as before:
             start, result = engine.time, job()
-            step.verify(
-                engine.tracker.joint.argument, engine.tracker.memory.data, max(engine.time - start, 1)
-            )
+            if step.checks.is_due(max(engine.time - start, 1)):
+                step.verify(_latest_arguments(engine), engine.tracker.memory.data)
             if step.mismatch != self._known:  # Another filter of the same model may have found it.
                 engine.restore(before)
                 sizes = sizes_of(step, engine.options)

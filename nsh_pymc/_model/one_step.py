@@ -101,6 +101,8 @@ class OneStep:
         The names of the data that a step can be given, that are observations, and that must be whole numbers.
     integers
         The types of the data that are not floats.
+    checks
+        When to `verify`, by the time steps that all filters of the model have taken.
     """
 
     def __init__(self, model: pm.Model, roles: Roles) -> None:
@@ -118,7 +120,7 @@ class OneStep:
             self._offset_free_variables(model)
         self._terms = dict(zip(terms, replace(terms.values(), self._known), strict=True))
         self._compile(model, self._list_outputs(model))
-        self._schedule = Schedule()
+        self.checks = Schedule()
 
     def _read_data(self, model: pm.Model) -> None:
         """Give the data and the discrete variables float copies, which can hold NaN."""
@@ -256,11 +258,10 @@ class OneStep:
     def _varying(self, data: np.ndarray) -> dict[Variable, np.ndarray]:
         return {self._floats[name]: view for name, view in self.data.split(data).items()}
 
-    def verify(self, argument: np.ndarray, data: np.ndarray, steps: int) -> None:
-        """Count `steps` more, and if a check is due, make it at this argument and these data."""
-        if self._schedule.is_due(steps):
-            with _COMPILING:
-                self._native.verify(argument[None], self._varying(data))
+    def verify(self, arguments: np.ndarray, data: np.ndarray) -> None:
+        """Check the compiled code at `arguments` (k, offsets + inputs), on these data. See `mismatch`."""
+        with _COMPILING:
+            self._native.verify(arguments, self._varying(data))
 
     @property
     def mismatch(self) -> str | None:

@@ -1,22 +1,13 @@
-import ctypes
-
-import numpy as np
 import pytest
 
+from nsh_pymc._compiler import check
 from nsh_pymc._native.guard import Guard
-
-_C = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-
-
-def _call(function, x, size):
-    x, out = np.array(x, float), np.empty(size)
-    return _C(function.code)(x.ctypes.data, out.ctypes.data, size, function.table), out
 
 
 @pytest.fixture(scope="session")
 def call():
     """The scalar and the vector of a bound function at x."""
-    return _call
+    return check.call
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +16,6 @@ def evaluate():
 
     def run(native, x, size, values=None):
         with Guard() as guard:
-            return _call(native.bind(guard, values), x, size)
+            return check.call(native.bind(guard, values), x, size)
 
     return run

@@ -41,7 +41,7 @@ def _sign(x: Node) -> Node:
 
 
 # None stands for a slope that has no closed form.
-_SLOPES: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
+_PARTIALS: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
     "add": lambda out, a, b: (1, 1),
     "sub": lambda out, a, b: (1, -1),
     "mul": lambda out, a, b: (2 * a, 0) if a is b else (b, a),
@@ -138,11 +138,11 @@ def _elementwise(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint
         slope = adjoint.slope
         yield a, adjoint if is_term and b.equals(-np.inf) else _Adjoint(condition.select(slope, 0), True)
         yield b, adjoint if is_term and a.equals(-np.inf) else _Adjoint(condition.select(0, slope), True)
-    elif node.op == "alias" or node.op in _SLOPES:
+    elif node.op == "alias" or node.op in _PARTIALS:
         pairs = (
             node.extra
             if node.op == "alias"
-            else zip(node.args, _SLOPES[node.op](node, *node.args), strict=True)
+            else zip(node.args, _PARTIALS[node.op](node, *node.args), strict=True)
         )
         for source, own in pairs:
             if source.smooth:

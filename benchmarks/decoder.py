@@ -2,16 +2,22 @@
 
     python -m benchmarks.decoder POSTERIORDB_FOLDER [--posteriors NAME ...] [--seeds 5] [--cache FOLDER]
 
-Costs are over those of independent draws, averaged over the elements and the seeds. The near-Gaussian
-posteriors are scored against posteriordb's 10,000 reference draws, whose own error adds about 0.001. The
-everyday ones are scored against a long run with no decoder, on the elements with a finite fourth moment:
-those whose tails both have a fitted Pareto shape below 1/4 in that run.
+Costs are over those of independent draws, averaged over the elements and the seeds. `reference` is the part
+of a cost that is the reference's own error.
 
-That error would swamp the intervals and the forecast of a well decoded element. So those two are judged
-against the corrected moments of all seeds together, and `bias` shows how far these are from the reference.
+The near-Gaussian posteriors, and wells, are scored against `quadrature`. posteriordb's 10,000 draws would add
+0.001, which is fifty times what most of them cost. The other everyday ones are scored against a long run
+with no decoder, on the elements with a finite fourth moment: those whose tails both have a fitted Pareto
+shape below 1/4 in that run. Its error would swamp the intervals of a well decoded element, so on those
+posteriors the intervals and the forecast are judged against the corrected moments of all seeds together.
+`bias` shows how far these are from the reference.
+
+`cover` is that of 90% intervals. `short cover` is the same when `nsh.estimate` sees only ten draws a chain.
+`se` is the root mean square of a mean's standard error over that of its error, for the median element.
 """
 
 import argparse
+import sys
 import warnings
 from pathlib import Path
 
@@ -23,14 +29,15 @@ from scipy.special import ndtri
 from scipy.stats import gmean
 
 import nsh_pymc as nsh
-from benchmarks import everyday_models, posteriors
+from benchmarks import everyday_models, posteriors, quadrature
 
-N, DRAWS, REFERENCE_DRAWS = 10, 5000, 25_000
+N, DRAWS, REFERENCE_DRAWS, SHORT_RUNS = 10, 5000, 25_000, 25
 NEAR_GAUSSIAN = {
     define.__name__: name
     for name, define in posteriors.POSTERIORS.items()
     if define not in (posteriors.eight_schools, posteriors.radon)
 }
+INTEGRATED = {*NEAR_GAUSSIAN, "wells"}
 QUIET = {"cores": 1, "progressbar": False}
 
 
@@ -46,17 +53,33 @@ def moments(x: np.ndarray) -> dict[str, np.ndarray]:
     return {"mean": mean, "sd": sd, "single": 1 + (((x - mean) / sd) ** 2).var((0, 1)) / 2}
 
 
-def reference(database: Path, name: str, sampler: nsh.Sampler, cache: Path | None) -> dict[str, np.ndarray]:
-    if name in NEAR_GAUSSIAN:
-        draws = posteriors.reference(database, NEAR_GAUSSIAN[name])
-        x = np.hstack(list(draws.values()))[None]
-        return moments(x) | {"names": np.array(list(draws)), "scored": np.ones(x.shape[2], bool)}
-    if cache and (cache / f"{name}.npz").exists():
-        return dict(np.load(cache / f"{name}.npz"))
+def _own_error(estimates: np.ndarray, truth: dict[str, np.ndarray]) -> np.ndarray:
+    """The cost, by element, of the mean of some independent `estimates` (estimate, 2, element)."""
+    each = cost(np.moveaxis(estimates, 1, 0)[:, None], truth["mean"], truth["sd"])
+    return each / (len(estimates) - 1)
+
+
+def by_quadrature(sampler: nsh.Sampler) -> dict[str, np.ndarray]:
+    model, keep = sampler.model, {"include_transformed": True}
+    names = [variable.name for variable in model.free_RVs + model.deterministics]
+    draws = sampler.sample(DRAWS, random_seed=0, idata_kwargs=keep, **QUIET)["posterior"]
+    mean, sd = (estimates := quadrature.moments(model, draws, names)).mean(0)
+    truth = moments(flat(draws, names)) | {"mean": mean, "sd": sd, "scored": np.ones(len(sd), bool)}
+    return truth | {"names": np.array(names), "error": _own_error(estimates, truth)}
+
+
+def by_long_run(sampler: nsh.Sampler) -> dict[str, np.ndarray]:
     posterior = sampler.sample(REFERENCE_DRAWS, random_seed=0, **QUIET)["posterior"]
     x = flat(posterior, names := list(map(str, posterior.data_vars)))
     shapes = np.array([array_stats.pareto_khat(column) for column in np.moveaxis(x, 2, 0)])
-    found = moments(x) | {"names": np.array(names), "scored": shapes < 1 / 4}
+    truth = moments(x) | {"names": np.array(names), "scored": shapes < 1 / 4}
+    return truth | {"error": _own_error(np.stack([x.mean(1), x.std(1)], axis=1), truth)}
+
+
+def reference(name: str, sampler: nsh.Sampler, cache: Path | None) -> dict[str, np.ndarray]:
+    if cache and (cache / f"{name}.npz").exists():
+        return dict(np.load(cache / f"{name}.npz"))
+    found = by_quadrature(sampler) if name in INTEGRATED else by_long_run(sampler)
     if cache:
         np.savez(cache / f"{name}.npz", **found)
     return found
@@ -93,27 +116,41 @@ def pooled(estimates: list[np.ndarray]) -> np.ndarray:
     return np.array([means.mean((0, 1)), np.sqrt(means.var((0, 1)) + (sds**2).mean((0, 1)))])
 
 
-def measure(sampler: nsh.Sampler, truth: dict[str, np.ndarray], seeds: int) -> pd.DataFrame:
+def short_runs(tree: xr.DataTree, names: list[str]) -> np.ndarray:
+    """As `corrected`, with each of the first windows read as if it were the whole run."""
+    parts = (tree.isel(draw=slice(i * N, (i + 1) * N), missing_dims="ignore") for i in range(SHORT_RUNS))
+    return np.concatenate([corrected(part, names, N) for part in parts], axis=2)
+
+
+def coverage(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Of the 90% intervals of means and sds, (2, element)."""
+    return np.mean(np.abs(estimate[:2] - truth[:, None, None]) <= ndtri(0.95) * estimate[2:], axis=(1, 2))
+
+
+def measure(sampler: nsh.Sampler, truth: dict[str, np.ndarray], is_precise: bool, seeds: int) -> pd.DataFrame:
     """A row for each seed."""
     names, scored, runs = truth["names"].tolist(), truth["scored"], []
     for seed in range(1, seeds + 1):
         tree = sampler.sample(DRAWS, n=N, decoder="gradient", random_seed=seed, **QUIET)
         forecast = tree["sample_stats"]["predicted_cost"].values[0, 0]
-        runs.append((corrected(tree, names, N), baseline(tree, names), forecast))
+        runs.append((corrected(tree, names, N), short_runs(tree, names), baseline(tree, names), forecast))
     own, rows = pooled([run[0] for run in runs]), []
-    for estimate, average, forecast in runs:
+    best = np.array([truth["mean"], truth["sd"]]) if is_precise else own
+    for estimate, short, average, forecast in runs:
         ours, theirs = (cost(e, truth["mean"], truth["sd"]) for e in (estimate, average))
-        covered = np.mean(np.abs(estimate[:2] - own[:, None, None]) < ndtri(0.95) * estimate[2:], axis=(1, 2))
+        claimed, found = np.mean([estimate[2] ** 2, (estimate[0] - best[0]) ** 2], axis=(1, 2))
         rows.append(
             {
                 "scored": scored.mean(),
                 "plain": np.mean(N * theirs / truth["single"], where=scored),
                 "gradient": np.mean(N * ours / truth["single"], where=scored),
+                "reference": np.mean(N * truth["error"] / truth["single"], where=scored),
                 "worst": np.max(ours / theirs),
-                "least cover": covered.min(),
-                "most cover": covered.max(),
-                "cover in range": np.mean(np.abs(covered - 0.9) <= 0.05),
-                "forecast": forecast / cost(estimate, *own).mean(),
+                "cover": coverage(estimate, best).mean(),
+                "least cover": coverage(estimate, best).min(),
+                "short cover": coverage(short, best).mean(),
+                "se": np.sqrt(np.median(claimed / found)),
+                "forecast": forecast / cost(estimate, *best).mean(),
                 "bias": np.max(np.abs(own[0] - truth["mean"]) / truth["sd"]),
             }
         )
@@ -121,11 +158,9 @@ def measure(sampler: nsh.Sampler, truth: dict[str, np.ndarray], seeds: int) -> p
 
 
 def summarised(runs: pd.DataFrame) -> dict[str, float]:
-    extremes = {"worst": "max", "least cover": "min", "most cover": "max", "forecast": "median"}
-    return {key: runs[key].agg(extremes.get(key, "mean")) for key in runs} | {
-        "forecast within 25%": np.mean(np.abs(runs["forecast"] - 1) <= 0.25),
-        "over 10% worse": np.sum(runs["worst"] > 1.1),
-    }
+    extremes = {"worst": "max", "least cover": "min", "se": "median", "forecast": "median"}
+    summary = {key: runs[key].agg(extremes.get(key, "mean")) for key in runs}
+    return summary | {"over 10% worse": np.sum(runs["worst"] > 1.1)}
 
 
 def compiled(database: Path, name: str) -> nsh.Sampler:
@@ -140,7 +175,7 @@ def main() -> None:
     known = [*NEAR_GAUSSIAN, *everyday_models.MODELS]
     parser.add_argument("--posteriors", nargs="+", choices=known, default=known)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--cache", type=Path, help="a folder in which to keep the long runs' moments")
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep the references")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", nsh.SamplingWarning)
     if arguments.cache:
@@ -148,8 +183,9 @@ def main() -> None:
     rows = {}
     for name in arguments.posteriors:
         sampler = compiled(arguments.database, name)
-        truth = reference(arguments.database, name, sampler, arguments.cache)
-        rows[name] = summarised(measure(sampler, truth, arguments.seeds))
+        truth = reference(name, sampler, arguments.cache)
+        rows[name] = summarised(measure(sampler, truth, name in INTEGRATED, arguments.seeds))
+        print(f"{name}: {rows[name]['gradient']:.2g}", file=sys.stderr)
     table = pd.DataFrame(rows).T
     print(table.to_markdown(floatfmt=".3g"), end="\n\n")
     kinds = np.where(table.index.isin(NEAR_GAUSSIAN), "near-Gaussian", "everyday")

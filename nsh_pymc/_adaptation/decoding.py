@@ -12,9 +12,9 @@ from nsh_pymc._adaptation.families.family import Choice
 from nsh_pymc._adaptation.forecast import last_fit
 from nsh_pymc._adaptation.scores import with_outputs
 from nsh_pymc._adaptation.warmup import Warmup
-from nsh_pymc._decoding import fit, walls
-from nsh_pymc._decoding.decoder import Decoder, Frame
-from nsh_pymc._decoding.fit import Weighted
+from nsh_pymc._decoding import fit, refit, walls
+from nsh_pymc._decoding.decoder import Coordinates, Decoder
+from nsh_pymc._decoding.fit import ImportanceSample
 from nsh_pymc._native.target import Function
 from nsh_pymc._results import Fallback
 from nsh_pymc._transport.posterior import WALKERS, Posterior
@@ -24,13 +24,20 @@ _LEAST_LENGTH = 128  # Draws of each walker. Fewer could not fit even an output'
 _MOST_NUMBERS = 2**22  # Of coordinates and outputs in a pilot, which is 32 MB.
 _LEAST_WEIGHT = 1e-8  # No run reaches such a point, and its outputs may overflow.
 _CHECK_SHARE = 0.5  # The length of the run that checks a decoder, over that of the run that fits it.
+# New data outdate a decoder if they multiply its cost by this, and it then leaves over this share of the
+# variance. Below that share ten draws are still worth a thousand, which does not repay a warm-up.
+_FAR_WORSE, _TOLERATED = 4.0, 0.01
 
 
 class Decoding(NamedTuple):
-    """A decoder, if any output has one, and why the others have none."""
+    """A decoder, if any output has one, and why the others have none.
+
+    `outdated` tells the user why one that was fitted to other data will not do for these.
+    """
 
     decoder: Decoder | None
     fallback: Fallback
+    outdated: str | None = None
 
 
 def _pilot(posterior: Posterior, warmup: Warmup, choice: Choice, for_check: bool) -> Draws:
@@ -57,7 +64,9 @@ def _pilot(posterior: Posterior, warmup: Warmup, choice: Choice, for_check: bool
     return Draws(*map(np.concatenate, (record.values, record.gradient, record.lp)))
 
 
-def _widened(posterior: Posterior, transport: Transport, frame: Frame, pilot: Draws) -> Weighted:
+def _widened(
+    posterior: Posterior, transport: Transport, coordinates: Coordinates, pilot: Draws
+) -> ImportanceSample:
     """The pilot with every other draw moved outward, weighted by Veach and Guibas's (1995) balance heuristic.
 
     A decoder errs most in the tails, which a short run hardly visits. A draw z of the density p becomes a
@@ -66,7 +75,7 @@ def _widened(posterior: Posterior, transport: Transport, frame: Frame, pilot: Dr
     """
     d, is_moved = posterior.d, np.arange(len(pilot.x)) % 2 == 1
     log_factor = np.where(is_moved, 1, -1) / np.sqrt(d)
-    z, centre = pilot.x.copy(), 0 if frame.is_white else frame.fit.mean
+    z, centre = pilot.x.copy(), 0 if coordinates.is_white else coordinates.fit.mean
     z[:, :d] = centre + np.exp(log_factor)[:, None] * (pilot.moving - centre)
     twins = posterior.evaluate(transport, z)
     log_ratio = np.nan_to_num(twins.logp, nan=-np.inf) + d * log_factor - pilot.logp
@@ -74,16 +83,39 @@ def _widened(posterior: Posterior, transport: Transport, frame: Frame, pilot: Dr
     for own, twin in zip(pilot, twins, strict=True):
         twin[~is_moved] = own[~is_moved]
     counts = weights > _LEAST_WEIGHT
-    return Weighted(with_outputs(posterior, transport, twins.rows(counts)), weights[counts] / weights.sum())
+    return ImportanceSample(
+        with_outputs(posterior, transport, twins.rows(counts)), weights[counts] / weights.sum()
+    )
 
 
-def _frame(posterior: Posterior, warmup: Warmup, transport: Transport, pilot: Draws) -> Frame:
+def _coordinates(posterior: Posterior, warmup: Warmup, transport: Transport, pilot: Draws) -> Coordinates:
     assert posterior.report
     affine, is_white = last_fit(transport or warmup.transport, posterior.d), bool(transport)
     is_walled = walls.walled(posterior, transport, affine, is_white, pilot)
     partners = posterior.smallest_first[~is_walled[posterior.smallest_first]]
     count = fit.partner_count(posterior.report.width, len(pilot.x))
-    return Frame(affine, is_white, walls.normals(affine, is_walled), partners[:count])
+    return Coordinates(affine, is_white, walls.normals(affine, is_walled), partners[:count])
+
+
+def _landmarks(posterior: Posterior, transport: Transport, decoder: Decoder) -> Draws | None:
+    """The decoder's landmarks, moved to where the posterior now lies; None if most have no density.
+
+    A Gaussian's gradient is (mean - z) / variance, so the gradients at the old places give the new mean and
+    variance of each white coordinate, whether or not those places are draws of the new posterior.
+    """
+
+    def valid(x: np.ndarray) -> Draws | None:
+        draws = posterior.evaluate(transport, x)
+        is_valid = np.isfinite(draws.logp)
+        return draws.rows(is_valid) if 2 * is_valid.sum() > len(decoder.landmarks) else None
+
+    if (old := valid(decoder.landmarks)) is None:
+        return None
+    z, gradient = decoder.coordinates.whitened(old.moving, old.gradient)
+    variance = np.nan_to_num(z.std(0) / gradient.std(0), nan=1, posinf=1)
+    mean = z.mean(0) + variance * gradient.mean(0)
+    old.moving[:] += decoder.coordinates.steps(mean + np.sqrt(variance) * z - z)
+    return valid(old.x)
 
 
 def fitted(posterior: Posterior, warmup: Warmup, choice: Choice) -> Decoding:
@@ -93,12 +125,12 @@ def fitted(posterior: Posterior, warmup: Warmup, choice: Choice) -> Decoding:
     if not posterior.has_gradient:
         return Decoding(None, Fallback.NO_GRADIENT)
     pilot = _pilot(posterior, warmup, choice, for_check=False)
-    frame = _frame(posterior, warmup, choice.transport, pilot)
-    if len(frame.walls) == posterior.d:
+    coordinates = _coordinates(posterior, warmup, choice.transport, pilot)
+    if len(coordinates.walls) == posterior.d:
         return Decoding(None, Fallback.WALL)
-    landmarks = pilot.x[:: max(1, len(pilot.x) // fit.LANDMARKS)].copy()
-    decoder = fit.fit(frame, _widened(posterior, choice.transport, frame, pilot), landmarks)
-    return Decoding(decoder, Fallback.WALL if len(frame.walls) else Fallback.NO_HELP)
+    landmarks = pilot.x[:: max(1, len(pilot.x) // refit.LANDMARKS)].copy()
+    decoder = fit.fit(coordinates, _widened(posterior, choice.transport, coordinates, pilot), landmarks)
+    return Decoding(decoder, Fallback.WALL if len(coordinates.walls) else Fallback.NO_HELP)
 
 
 def checked(
@@ -107,21 +139,57 @@ def checked(
     """The controls that help in another run, and the mean cost at n of the outputs that count."""
     assert posterior.report and decoding.decoder
     pilot = _pilot(posterior, warmup, choice, for_check=True)
-    wide = _widened(posterior, choice.transport, decoding.decoder.frame, pilot)
+    wide = _widened(posterior, choice.transport, decoding.decoder.coordinates, pilot)
     decoder, costs = fit.validated(
         decoding.decoder, with_outputs(posterior, choice.transport, pilot), wide, n
     )
+    if landmarks := _landmarks(posterior, choice.transport, decoder):
+        unexplained = refit.refitted(decoder, with_outputs(posterior, choice.transport, landmarks))[1]
+        decoder = decoder._replace(unexplained=unexplained)
     cost = float(np.ma.filled(np.ma.masked_invalid(costs[posterior.report.columns]).mean(), np.nan))
     return decoding._replace(decoder=None if np.isnan(decoder.centre).all() else decoder), cost
 
 
 def adapted(posterior: Posterior, transport: Transport, decoding: Decoding, columns: np.ndarray) -> Decoding:
-    """For changed data, at a few dozen evaluations. The outputs were once these `columns`, or -1 if new."""
+    """For changed data, at a few hundred evaluations. The outputs were once these `columns`, or -1 if new.
+
+    Its estimates stay unbiased, so there is no decoder if a wall has come near. If it is `outdated`, a new
+    fit would do far better.
+    """
+    assert posterior.report
     if decoding.decoder is None:
         return decoding
-    decoder = decoding.decoder.select(columns)
+    old = decoding.decoder.select(columns)
     with np.errstate(all="ignore"):
-        landmarks = posterior.evaluate(transport, decoder.landmarks)
-        new = fit.adapted(decoder, with_outputs(posterior, transport, landmarks))
-    is_worse = (columns < 0).any() or np.isnan(new.centre).sum() > np.isnan(decoder.centre).sum()
-    return Decoding(new, Fallback.NEW_DATA if is_worse else decoding.fallback)
+        landmarks = _landmarks(posterior, transport, old)
+        if landmarks is None or walls.has_new_wall(posterior, transport, old.coordinates, landmarks):
+            return Decoding(None, Fallback.WALL, "the new data have brought a wall or a jump near")
+        new, unexplained = refit.refitted(old, with_outputs(posterior, transport, landmarks))
+    is_worse = (columns < 0).any() or np.isnan(new.centre).sum() > np.isnan(old.centre).sum()
+    decoding = Decoding(new, Fallback.NEW_DATA if is_worse else decoding.fallback)
+    scored = np.intersect1d(posterior.report.columns, np.flatnonzero(np.isfinite(old.centre)))
+    if not scored.size:
+        return decoding
+    now, then = unexplained[scored].mean(), np.asarray(old.unexplained)[scored].mean()
+    if now < max(_FAR_WORSE * then, _TOLERATED):
+        return decoding
+    return decoding._replace(
+        outdated=f"the gradient decoder leaves {now:.1%} of the variance, where it left {then:.2%}"
+    )
+
+
+def outdated(
+    posterior: Posterior, transport: Transport, decoding: Decoding, columns: np.ndarray | None = None
+) -> str | None:
+    """Why the decoder will not do for the data as they are now, or None if it will.
+
+    `columns` is as in `adapted`, whose result holds the same answer. Without it, the outputs are taken to be
+    the decoder's own if there are as many, and otherwise only walls are looked for.
+    """
+    assert posterior.report
+    if decoding.decoder is None:
+        return decoding.outdated
+    if columns is None:
+        width = posterior.report.width
+        columns = np.arange(width) if width == len(decoding.decoder.centre) else np.full(width, -1)
+    return adapted(posterior, transport, decoding, columns).outdated

@@ -11,6 +11,13 @@ import xarray as xr
 from nsh_pymc._diagnostics.draws import Coords, group, real, select, series, statistics
 from nsh_pymc._results import DECODED, DECODERS, Fallback
 
+UNSEEN = 1e-5
+"""The share of an element's variance that every standard error allows for, beyond the scatter in the run.
+
+A good decoder's error lies mostly in draws so rare that a run may hold none. This share is its typical size
+on a near-Gaussian posterior.
+"""
+
 _REASONS = {
     Fallback.NO_HELP: "the gradient decoder does not help",
     Fallback.WALL: "the density has a wall or a jump, where the gradient decoder's identity fails",

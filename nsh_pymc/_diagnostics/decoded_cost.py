@@ -8,7 +8,7 @@ import xarray as xr
 
 from nsh_pymc._diagnostics.correlation import Correlation
 from nsh_pymc._diagnostics.cost import Elements, Moments, known_moments
-from nsh_pymc._diagnostics.decoded import decoded
+from nsh_pymc._diagnostics.decoded import UNSEEN, decoded
 from nsh_pymc._diagnostics.draws import Coords, blocks, group, series, width
 
 
@@ -29,7 +29,7 @@ def _block(x: np.ndarray, m: np.ndarray, v: np.ndarray, known: np.ndarray | None
     return pd.DataFrame(
         {
             "corrected_mean": corrected,
-            "corrected_mcse": np.sqrt(Correlation(m).grand_variance),
+            "corrected_mcse": np.sqrt(Correlation(m).grand_variance + UNSEEN * own[1] ** 2 / m[0].size),
             "decoder_cost": cost,
             "decoder_relative_cost": n * cost / single,
             "is_decoded": is_decoded.ravel(),

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 from scipy.linalg import toeplitz
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from nsh_pymc._arguments import one_of
 from nsh_pymc._diagnostics.correlation import autocovariance
-from nsh_pymc._diagnostics.decoded import decoded, fallback_note, recorded
+from nsh_pymc._diagnostics.decoded import UNSEEN, decoded, fallback_note, recorded
 from nsh_pymc._diagnostics.draws import budget, posterior, series
 from nsh_pymc._results import DECODERS, STAMP
 from nsh_pymc.theory import chain_weights, decoding_weights
 from nsh_pymc.theory._stationary import mean_correlation
 
-_LEVEL = 0.9  # Of the intervals for which standard errors are calibrated.
-_ENOUGH_WINDOWS = 50  # That leaves five beyond such an interval.
+_QUANTILE = ndtri(0.95)  # The half-width of a 90% interval, in standard errors.
+_CALIBRATED = 0.93  # The share of windows that it is made to cover, so that it errs on the safe side.
+_ENOUGH_WINDOWS = 50  # That leaves a few beyond the interval.
+_KURTOSIS = 9.0  # An exponential's, assumed of what a decoder leaves where draws are too few to measure it.
 
 
 def _windows(x: np.ndarray, n: int) -> np.ndarray:
@@ -71,20 +73,22 @@ def _standard_error(x: np.ndarray, errors: np.ndarray, n: int) -> np.ndarray:
     """Of each window's average of `x` (chain, draw, element), which is `errors` from that of the whole run.
 
     What a decoder leaves has heavy tails, and a window's error is large just when its own draws scatter.
-    So the variance is mostly the window's own. Where windows are many, the errors are then scaled so that 90%
-    intervals hold for them, as in the studentised bootstrap (Efron 1982).
+    So the variance is mostly the window's own. Where windows are many, the errors are then scaled so that
+    intervals hold for them, as in the studentised bootstrap (Efron 1982). Where they are few, the scale is
+    Student's, with the degrees of freedom that heavy tails leave to a variance (Satterthwaite 1946).
     """
     windows, total = _windows(x - x.mean((0, 1)), n), x.shape[0] * x.shape[1]
     own = (windows**2).mean(2)
     scale = np.sqrt(own ** (1 - 1 / n) * own.mean((0, 1)) ** (1 / n) / n)
     if errors[..., 0].size >= _ENOUGH_WINDOWS:
         ratios = np.nan_to_num(np.abs(errors) / scale)
-        return scale * np.quantile(ratios, _LEVEL, axis=(0, 1)) / ndtri((1 + _LEVEL) / 2)
+        return scale * np.quantile(ratios, _CALIBRATED, axis=(0, 1)) / _QUANTILE
     lag1 = np.nan_to_num(
         (windows[:, :, 1:] * windows[:, :, :-1]).sum((0, 1, 2)) / ((n - 1) * own.sum((0, 1)))
     )
-    inflation = n * mean_correlation(np.clip(lag1, -1, 1), n)
-    return scale * np.sqrt(inflation) * stdtrit(total - 1, (1 + _LEVEL) / 2) / ndtri((1 + _LEVEL) / 2)
+    inflation = n * mean_correlation(np.clip(lag1, 0, 1), n)
+    freedom = max(2 * (total - 1) / (_KURTOSIS - 1), 1)
+    return scale * np.sqrt(inflation) * stdtrit(freedom, ndtr(_QUANTILE)) / _QUANTILE
 
 
 def _corrected(x: np.ndarray, m: np.ndarray, v: np.ndarray, n: int) -> np.ndarray:
@@ -96,8 +100,10 @@ def _corrected(x: np.ndarray, m: np.ndarray, v: np.ndarray, n: int) -> np.ndarra
         m, v = np.where(left_out, x, m), np.where(left_out, 0, v)
     squares = (m - m.mean((0, 1))) ** 2 + v
     variance = np.maximum(squares.mean((0, 1)), 0)
+    mean_error = _standard_error(m, mean - m.mean((0, 1)), n)
     sd_error = _standard_error(squares, sd**2 - variance, n) / (sd + np.sqrt(variance))
-    return np.array([mean, sd, _standard_error(m, mean - m.mean((0, 1)), n), sd_error])
+    unseen = UNSEEN * variance / n  # The plain sd of n draws has half the variance of their mean.
+    return np.array([mean, sd, np.sqrt(mean_error**2 + unseen), np.sqrt(sd_error**2 + unseen / 2)])
 
 
 def estimate(
@@ -124,7 +130,8 @@ def estimate(
     xarray.Dataset
         ``<name>_mean`` and ``<name>_sd``, with dims (chain, window, ...). The gradient decoder adds their
         standard errors, ``<name>_mean_se`` and ``<name>_sd_se``, and the attribute `decoder_note` names any
-        variable for which it gave way to the weights.
+        variable for which it gave way to the weights. The standard errors err on the safe side: 90%
+        intervals cover about 93% of windows, and more where the decoder is nearly exact.
     """
     draws, n, (own, fallback) = posterior(tree, var_names), budget(tree, n), recorded(tree)
     one_of("decoder", decoder := decoder or own, DECODERS)

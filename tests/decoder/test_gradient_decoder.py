@@ -59,7 +59,7 @@ def gamma_errors(estimate, rate=RATE):
 def test_ten_draws_do_the_work_of_hundreds_without_bias(tree):
     corrected, plain = (gamma_errors(nsh.estimate(tree, decoder=name)) for name in (None, "mean"))
     assert_unbiased(corrected)
-    assert (cost(corrected) < 0.03 * cost(plain)).all()
+    assert (cost(corrected) < 0.003 * cost(plain)).all()
 
 
 def test_a_probability_gains_and_a_constant_is_left_alone(tree):
@@ -82,7 +82,8 @@ def test_intervals_cover(tree, draws):
     estimate = xr.concat(parts, "window")
     for kind, truth in ("mean", SHAPE / RATE), ("sd", np.sqrt(SHAPE) / RATE):
         covered = np.abs(estimate[f"x_{kind}"] - truth) < 1.645 * estimate[f"x_{kind}_se"]
-        assert 0.85 < covered.mean() < 0.95
+        assert covered.mean() > 0.88
+    assert (estimate["x_mean_se"].mean(("chain", "window")) < 0.03 * np.sqrt(SHAPE) / RATE).all()
 
 
 def test_the_summary_shows_the_cost_that_the_tuner_predicted(tree):

@@ -8,6 +8,7 @@ own numerical error, which it measures, so that an ill-conditioned model raises 
 import ctypes
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -99,7 +100,10 @@ class Check:
     def _gradient_fault(
         self, function: Function, point: np.ndarray, gradient: np.ndarray, inputs: Values
     ) -> str | None:
-        found = list(discrepancies(lambda x: call(function, x, 0)[0], point, gradient))
+        compare = partial(discrepancies, lambda x: call(function, x, 0)[0], point, gradient)
+        if not any(compare()):
+            return None
+        found = list(compare(noise=float(self._values.rounding_errors(inputs)[0])))
         symbolic = self._gradient(inputs)[0] if found else gradient
         for direction, measured, claimed in found:
             moved = np.flatnonzero(direction)

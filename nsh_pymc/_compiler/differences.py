@@ -22,13 +22,13 @@ class Discrepancy(NamedTuple):
 
 
 def discrepancies(
-    function: Callable[[np.ndarray], float], x: np.ndarray, gradient: np.ndarray
+    function: Callable[[np.ndarray], float], x: np.ndarray, gradient: np.ndarray, noise: float = 0.0
 ) -> Iterator[Discrepancy]:
     """The directions in which `gradient` is not that of `function`, in the leading coordinates of `x`.
 
     Along a direction v, D(h) = (f(x + hv) - f(x - hv)) / 2h tends to g·v. Its error is estimated by its
     change from the steps on either side, and the step with the least error decides. At a jump D does not
-    settle, and nothing is reported.
+    settle, and nothing is reported. `noise` is the rounding error of f, if that is more than usual.
     """
     rng = np.random.default_rng(0)
     weights = rng.uniform(0.5, 1, gradient.size) * rng.choice([-1, 1], gradient.size)
@@ -41,6 +41,7 @@ def discrepancies(
         if abs(measured - claimed) <= tolerance + error < np.inf:
             continue
         ladder, rounding = np.transpose([_difference(function, x, direction, step) for step in _STEPS])
+        rounding += noise / _STEPS
         changes = np.abs(np.diff(ladder))
         errors = np.nan_to_num(
             np.maximum(changes[:-1], changes[1:]) + rounding[1:-1], nan=np.inf, posinf=np.inf

@@ -3,7 +3,7 @@
 Nothing here is shared with `simd`, which it serves to check.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 
 from nsh_pymc._compiler.evaluate import perform
 
-_STEPWISE = ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.Sign, ps.IntDiv, ps.Mod
+_STEPWISE = ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.Sign, ps.IntDiv
 _NOISE_ULPS = 16  # Enough that the perturbation survives its own rounding, and covers the vector functions'.
 _NOISY_RUNS = 3  # One run alone may by chance land on the unperturbed result.
 # PyTensor has these only for one element at a time, which takes seconds on large data.
@@ -30,9 +31,14 @@ _ON_ARRAYS: dict[type, Callable[..., np.ndarray]] = {
 type Values = Mapping[Variable, Any]
 
 
+def _is_real(variable: Variable) -> bool:
+    return "float" in getattr(variable.type, "dtype", "")
+
+
 def _is_stepwise(node: Apply) -> bool:
-    is_real = all("float" in getattr(v.type, "dtype", "") for v in node.outputs)
-    return not is_real or isinstance(getattr(node.op, "scalar_op", None), _STEPWISE)
+    """Whether it is a step function of real numbers."""
+    is_step = not _is_real(node.outputs[0]) or isinstance(getattr(node.op, "scalar_op", None), _STEPWISE)
+    return is_step and any(map(_is_real, node.inputs))
 
 
 class Reference:
@@ -55,7 +61,7 @@ class Reference:
         results = exact.results(self._outputs, inputs)
         errors = [np.zeros(result.shape) for result in results]
         for seed in range(_NOISY_RUNS):
-            noisy = _Noisy(self._orders, self._check_bounds, iter(exact.steps), np.random.default_rng(seed))
+            noisy = _Noisy(exact, seed)
             for error, a, b in zip(errors, results, noisy.results(self._outputs, inputs), strict=True):
                 with np.errstate(all="ignore"):
                     gap = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
@@ -116,37 +122,36 @@ class _Run:
 
 
 class _Recording(_Run):
-    """Keeps the results of comparisons, roundings and operations on whole numbers, in order."""
+    """Keeps the results of comparisons and roundings, in order. One that reads NaN has decided nothing."""
 
     def __init__(self, orders: dict[tuple[Variable, ...], list[Apply]], check_bounds: bool) -> None:
         super().__init__(orders, check_bounds)
-        self.steps: list[list[Any]] = []
+        self.steps: list[list[Any] | None] = []
 
     def _perform(self, node: Apply, inputs: list[Any]) -> list[Any]:
         results = super()._perform(node, inputs)
         if _is_stepwise(node):
-            self.steps.append(results)
+            self.steps.append(None if any(np.isnan(value).any() for value in inputs) else results)
         return results
 
 
 class _Noisy(_Run):
     """Perturbs each real result, but repeats the recorded `steps`, so that it takes the same branches."""
 
-    def __init__(
-        self,
-        orders: dict[tuple[Variable, ...], list[Apply]],
-        check_bounds: bool,
-        steps: Iterator[list[Any]],
-        rng: np.random.Generator,
-    ) -> None:
-        super().__init__(orders, check_bounds)
-        self._steps, self._rng = steps, rng
+    def __init__(self, exact: _Recording, seed: int) -> None:
+        super().__init__(exact._orders, exact._check_bounds)
+        self._steps, self._rng, self._sign = iter(exact.steps), np.random.default_rng(seed), (-1) ** seed
 
     def _perform(self, node: Apply, inputs: list[Any]) -> list[Any]:
         if _is_stepwise(node):
-            return next(self._steps)
+            return next(self._steps) or super()._perform(node, inputs)
+        if isinstance(getattr(node.op, "core_op", node.op), Cholesky):
+            # Random noise would seldom show that a matrix is only just definite, or only just not.
+            order = inputs[0].shape[-1]
+            shift = self._sign * order * _NOISE_ULPS * np.finfo(float).eps
+            inputs = [inputs[0] * (1 + shift * np.eye(order))]
         results = super()._perform(node, inputs)
-        if all(np.array_equal(value, np.rint(value)) for value in (*inputs, *results)):
+        if not _is_real(node.outputs[0]) or all(np.array_equal(v, np.rint(v)) for v in (*inputs, *results)):
             return results  # Arithmetic on whole numbers is exact, and an exponent must stay whole.
         return [self._perturbed(np.asarray(result), inputs) for result in results]
 

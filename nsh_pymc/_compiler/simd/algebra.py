@@ -58,11 +58,9 @@ def _scaled_data(node: Node) -> tuple[Node, Node] | None:
 
 
 def _div(a: Node, b: Node) -> Node | None:
+    """A product is quicker, but rounds twice. Where the last bit can matter, the tracer uses `exact_div`."""
     if b.equals(1):
         return a
-    # The reciprocal rounds, which only a quantity that may be a whole number would notice.
-    if not (a.smooth or b.smooth):
-        return None
     if factors := _scaled_data(b):
         return a * (1 / factors[0]) / factors[1]
     if a.size > 1 and (b.size == 1 or b.is_known or (b.op == "gather" and b.args[0].size < b.size)):
@@ -106,6 +104,8 @@ def _select(condition: Node, a: Node, b: Node) -> Node | None:
 
 
 def _and(a: Node, b: Node) -> Node | None:
+    if a is b:
+        return a
     for this, other in (a, b), (b, a):
         if (truth := _truth(this)) is not None:
             return other if truth else a.graph.const(0)
@@ -126,7 +126,16 @@ def _limits(node: Node) -> tuple[float, float]:
 
 
 def _le(a: Node, b: Node) -> Node | None:
-    return a.graph.const(1) if -np.inf < _limits(a)[1] <= _limits(b)[0] < np.inf else None
+    """If their ranges settle the order, only NaN fails it, and so makes a parameter invalid."""
+    if -np.inf < _limits(a)[1] <= _limits(b)[0] < np.inf:
+        return _is_number(a).apply("and", _is_number(b))
+    return None
+
+
+def _is_number(node: Node) -> Node:
+    """Whether an exponential or a sigmoid is not NaN, which its argument shows sooner."""
+    source = node.args[0] if node.op == "exp" else node.extra[0][0] if node.op == "alias" else node
+    return source.apply("eq", source)
 
 
 def _lt(a: Node, b: Node) -> Node | None:

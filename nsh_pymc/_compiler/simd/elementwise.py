@@ -10,6 +10,7 @@ from nsh_pymc._compiler.simd.machine import Processor
 SERIES = vector_math.FUNCTIONS | vector_special.FUNCTIONS
 """The functions that have a vector form. The others call a library, lane by lane."""
 _ARITHMETIC = ("add", "sub", "mul", "div")
+_EXACT = {"exact_mul": Value.__mul__, "exact_div": Value.__truediv__}
 _INTRINSICS = {
     "abs": "fabs",
     "sqrt": "sqrt",
@@ -44,6 +45,8 @@ def elementwise(op: str, args: list[Value], processor: Processor) -> Value:
     args = [number(a) for a in args]
     if op in _ARITHMETIC:
         return fusable(op, *args)
+    if op in _EXACT:
+        return _EXACT[op](*args)
     if op in _COMPARISONS:
         return _COMPARISONS[op](*args)
     if op in _INTRINSICS:

@@ -46,6 +46,8 @@ _PARTIALS: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
     "sub": lambda out, a, b: (1, -1),
     "mul": lambda out, a, b: (2 * a, 0) if a is b else (b, a),
     "div": lambda out, a, b: (1 / b, -(out * (1 / b))),
+    "exact_mul": lambda out, a, b: (b, a),
+    "exact_div": lambda out, a, b: (1 / b, -(out * (1 / b))),
     "neg": lambda out, a: (-1,),
     "spread": lambda out, a: (1,),
     "abs": lambda out, a: (_sign(a),),
@@ -55,6 +57,8 @@ _PARTIALS: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
     "exp": lambda out, a: (out,),
     "expm1": lambda out, a: (a.apply("exp"),),
     "log": lambda out, a: (1 / a,),
+    "log2": lambda out, a: (1 / np.log(2) / a,),
+    "log10": lambda out, a: (1 / np.log(10) / a,),
     "log1p": lambda out, a: (1 / (1 + a),),
     "lgamma": lambda out, a: (a.apply("digamma"),),
     "erf": lambda out, a: (_ERF_SLOPE * (-(a * a)).apply("exp"),),
@@ -182,7 +186,11 @@ def _pull_back(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint]]
         case "gather":
             yield source, _Adjoint(graph.scatter(slope, node.extra, source.size), True)
         case "scatter":
-            yield source, _Adjoint(graph.gather(slope, node.extra), masked)
+            terms = graph.gather(slope, node.extra)
+            yield (
+                source,
+                _Adjoint(graph.sum(terms, node.extra.shape[0]) if source.size == 1 else terms, masked),
+            )
         case "cumsum":
             yield (
                 source,

@@ -15,7 +15,7 @@ from nsh_pymc._compiler.simd.known import Data, Known, Record, Unsupported, valu
 MAX_NODES = 8000
 """Short scans and small factorisations are written out in full. Beyond this, that compiles too slowly."""
 
-_NAMED = "abs sqrt exp log log1p expm1 tanh floor ceil trunc rint fmod"
+_NAMED = "abs sqrt exp log log2 log10 log1p expm1 tanh floor ceil trunc rint fmod"
 _TRIGONOMETRIC = "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh"
 SPECIAL = ["erfcx", "digamma", "erfinv", "erfcinv", "gammainc", "gammaincc", "betainc", "i0e", "i1e", "ive"]
 """What SciPy has and the C library lacks."""
@@ -36,6 +36,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "exact_mul": np.multiply,  # These two are never simplified, nor fused with an addition.
+    "exact_div": np.divide,
     "neg": np.negative,
     "pow": np.power,
     "lgamma": special.gammaln,

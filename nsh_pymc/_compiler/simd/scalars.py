@@ -1,13 +1,15 @@
 """PyTensor's scalar operations, in terms of nodes."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import add, mul
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 from pymc.distributions.dist_math import I0e, I1e
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
 
 from nsh_pymc._compiler.simd.known import Unsupported
 from nsh_pymc._compiler.simd.nodes import Node
@@ -115,13 +117,55 @@ _LOGICAL: dict[Any, Callable[..., Node]] = {
 }
 
 
-def function_of(op: Any, first_dtype: str, dtype: str) -> Callable[..., Node]:
-    """The function that a scalar op computes. All arithmetic is in double precision."""
-    if dtype == "bool" and type(op) in _LOGICAL:
-        return _LOGICAL[type(op)]
-    if "complex" not in dtype:
-        if type(op) is ps.Cast:
-            return _FUNCTIONS[ps.Trunc if "float" in first_dtype and "int" in dtype else ps.Identity]
-        if type(op) in _FUNCTIONS:
-            return _FUNCTIONS[type(op)]
-    raise Unsupported(str(op))
+_EXACT: dict[Any, Callable[..., Node]] = {
+    ps.Add: lambda *terms: reduce(add, terms),
+    ps.Mul: lambda *terms: reduce(_named("exact_mul"), terms),
+    ps.TrueDiv: _named("exact_div"),
+    ps.Log2: _named("log2"),
+    ps.Log10: _named("log10"),
+}
+"""Slower forms, which round as NumPy's do."""
+_CHOOSING = ps.Switch, ps.Second, ps.Identity, ps.Maximum, ps.Minimum, ps.Clip, ps.Sign, ps.Mod
+
+
+def as_type(x: Node, dtype: str) -> Node:
+    """What a variable of this type holds after `x` is stored in it. Integers wrap around, as in NumPy.
+
+    Floats stay doubles, and an int64 is taken to be within the 2⁵³ that a double holds exactly.
+    """
+    if dtype == "bool":
+        return truth(x)
+    if "int" not in dtype or dtype == "int64":
+        return x
+    limits = np.iinfo(dtype)
+    period = 2.0**limits.bits
+    return x - ((x - limits.min) * (1 / period)).apply("floor") * period
+
+
+def _composite(op: Any, is_exact: bool, *inputs: Node) -> Node:
+    values = dict(zip(op.inputs, inputs, strict=True))
+
+    def read(v: Any) -> Node:
+        return inputs[0].graph.const(v.data) if isinstance(v, Constant) else values[v]
+
+    for node in toposort(op.outputs):
+        values[node.outputs[0]] = function_of(node.op, node, is_exact)(*map(read, node.inputs))
+    return read(op.outputs[0])
+
+
+def function_of(op: Any, node: Any, is_exact: bool = False) -> Callable[..., Node]:
+    """The function that a scalar op computes in PyTensor's `node`. All arithmetic is in double precision."""
+    kind, first, dtype = type(op), node.inputs[0].dtype, node.outputs[0].dtype
+    if dtype == "bool" and kind in _LOGICAL:
+        return _LOGICAL[kind]
+    if kind is ps.Composite and op.nout == 1:
+        return partial(_composite, op, is_exact)
+    if "complex" in dtype or not (kind in _FUNCTIONS or kind is ps.Cast):
+        raise Unsupported(str(op))
+    if kind is ps.Cast:
+        function = _FUNCTIONS[ps.Trunc if "float" in first and "int" in dtype else ps.Identity]
+    else:
+        function = _EXACT[kind] if is_exact and kind in _EXACT else _FUNCTIONS[kind]
+    if "int" not in dtype or kind in _CHOOSING or (kind is ps.Cast and np.can_cast(first, dtype)):
+        return function
+    return lambda *inputs: as_type(function(*inputs), dtype)

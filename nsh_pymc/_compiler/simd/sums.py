@@ -122,7 +122,9 @@ def _collapse(root: Node, count: int) -> list[tuple[Node, int]] | None:
             shared.append(_Columns(weight.extra, scalar))
         elif rest.op == "gather" and (not groups or (rest.extra is index and rest.args[0].size == groups)):
             index, groups = rest.extra, rest.args[0].size
-            grouped.append(_Columns(weight.extra, scalar * rest.args[0]))
+            # A group with no rows has a row of zeros in R, but its coefficient may be NaN.
+            has_rows = graph.data(record.compute(lambda i, n=groups: np.bincount(i, minlength=n) > 0, index))
+            grouped.append(_Columns(weight.extra, scalar * has_rows.select(rest.args[0], 0)))
         elif rest.op == "matmul" and rest.args[0].op == "data" and rest.extra.columns == 1:
             matrix = record.compute(partial(_scaled_rows, count), rest.args[0].extra, weight.extra)
             shared.append(_Columns(matrix, scalar * rest.args[1], rest.extra.inner))

@@ -26,11 +26,15 @@ from pytensor.tensor.type import TensorType
 
 from nsh_pymc._compiler.evaluate import perform
 from nsh_pymc._compiler.simd import linalg
+from nsh_pymc._compiler.simd.exact import exact_nodes
 from nsh_pymc._compiler.simd.known import Unsupported
 from nsh_pymc._compiler.simd.nodes import Node
-from nsh_pymc._compiler.simd.scalars import function_of, logaddexp, maximum
+from nsh_pymc._compiler.simd.scalars import as_type, function_of, logaddexp, maximum
 from nsh_pymc._compiler.simd.scan import scan
 from nsh_pymc._compiler.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
+
+_ACCUMULATING = math.Sum, math.Dot, extra_ops.CumOp, subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor
+"""Their rules compute in doubles, whatever the type of the result."""
 
 
 class Tracer(Tensors):
@@ -39,6 +43,8 @@ class Tracer(Tensors):
     def __init__(self, check_bounds: bool, for_gradient: bool) -> None:
         super().__init__()
         self.check_bounds, self.for_gradient = check_bounds, for_gradient
+        self.is_exact = False
+        """Whether the node that is being run, or one whose inner graph it is in, is among `exact_nodes`."""
 
     def run(self, outputs: Sequence[Variable], inputs: Mapping[Variable, Array]) -> list[Array]:
         values = dict(inputs)
@@ -46,12 +52,19 @@ class Tracer(Tensors):
         def read(variable: Variable) -> Any:
             return variable.data if isinstance(variable, Constant) else values[variable]
 
-        for node in toposort(outputs):
-            values.update(zip(node.outputs, self.apply(node, *map(read, node.inputs)), strict=True))
+        exact, is_all_exact = exact_nodes(outputs), self.is_exact
+        try:
+            for node in toposort(outputs):
+                self.is_exact = is_all_exact or node in exact
+                values.update(zip(node.outputs, self.apply(node, *map(read, node.inputs)), strict=True))
+        finally:
+            self.is_exact = is_all_exact
         return [read(output) for output in outputs]
 
     def apply(self, node: Apply, *inputs: Any) -> list[Array]:
         results = self._apply(node, *inputs)
+        if isinstance(results, Tensor) and isinstance(getattr(node.op, "core_op", node.op), _ACCUMULATING):
+            results = _stored(self, results, node.outputs[0].type.dtype)
         return results if isinstance(results, list) else [results]
 
     def _apply(self, node: Apply, *inputs: Any) -> Array | list[Array]:
@@ -86,6 +99,10 @@ class Tracer(Tensors):
             return [self.record.compute(partial(output, i), *inputs) for i in range(len(node.outputs))]
         except (NotImplementedError, MethodNotDefined):
             raise Unsupported(f"{node.op}, which has no Python form") from None
+
+
+def _stored(tracer: Tracer, array: Array, dtype: str) -> Array:
+    return array if "float" in dtype or dtype == "int64" else tracer.map(lambda x: as_type(x, dtype), array)
 
 
 def _check(tracer: Tracer, op: Any, value: Array, *conditions: Array) -> Array:
@@ -137,7 +154,7 @@ def _elemwise(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
             raise ValueError(
                 f"The model combines arrays of shapes {shapes}: do its data have matching lengths?"
             )
-    return tracer.map(function_of(op.scalar_op, node.inputs[0].dtype, node.outputs[0].dtype), *inputs)
+    return tracer.map(function_of(op.scalar_op, node, tracer.is_exact), *inputs)
 
 
 def _reduce(tracer: Tracer, node: Any, op: Any, array: Array) -> Array:
@@ -151,7 +168,7 @@ def _reduce(tracer: Tracer, node: Any, op: Any, array: Array) -> Array:
             return tracer.fold(lambda a, b: a.apply("and" if is_all else "or", b), tests)
         count = tracer.sum(tracer.map(lambda x: x.apply("not") if is_all else x.apply("ne", 0), rows))
         return tracer.map(lambda count: count.apply("eq" if is_all else "ne", 0), count)
-    return tracer.fold(function_of(op.scalar_op, node.inputs[0].dtype, node.outputs[0].dtype), rows)
+    return tracer.fold(function_of(op.scalar_op, node), rows)
 
 
 def _indices(op: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -167,6 +184,8 @@ def _subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, *indices: Any
 
 def _inc_subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, new: Array, *indices: Any) -> Array:
     key, whole = _indices(op, indices), shape_of(array)
+    if "float" in node.inputs[1].type.dtype and "float" not in node.outputs[0].type.dtype:
+        raise Unsupported("real numbers written into an array of whole ones")
 
     def put(array: np.ndarray, new: np.ndarray, *values: Any) -> np.ndarray:
         result = np.array(array)
@@ -252,7 +271,7 @@ def _each(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> list[Array]:
 
 
 def _scalar(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
-    return tracer.map(function_of(op, node.inputs[0].dtype, node.outputs[0].dtype), *inputs)
+    return tracer.map(function_of(op, node), *inputs)
 
 
 type _Rule = Callable[..., Array | list[Array]]

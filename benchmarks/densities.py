@@ -19,6 +19,7 @@ from scipy.stats import gmean
 
 from benchmarks import posteriors
 from benchmarks.bare import seconds_per_call
+from nsh_pymc._compiler.check import call
 from nsh_pymc._model.density import Density
 from nsh_pymc._native.guard import Guard
 
@@ -60,6 +61,8 @@ def measure(model: pm.Model) -> dict[str, float]:
     row = {"compile, s": process_time() - began}
     theirs = Density(model, rewrites=False).bind(guard, value_only=True)
     x = density.flatten(model.initial_point()) + np.random.default_rng(0).normal(0, 0.1, density.size)
+    found = [np.append(*call(target.with_gradient, x, density.size)) for target in (ours, theirs)]
+    np.testing.assert_allclose(*found, rtol=1e-7, atol=1e-9 * abs(found[1]).max())
     for kind, *functions, size in zip(("gradient", "value"), ours, theirs, (density.size, 0), strict=True):
         fast, slow = seconds_per_call(functions, x, size)
         row |= {f"{kind}, µs": fast * 1e6, f"PyTensor's {kind}": slow * 1e6, f"{kind} ratio": slow / fast}

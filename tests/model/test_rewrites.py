@@ -37,6 +37,7 @@ def agrees(call):
             with without_c():
                 value, gradient = own(*density.unflatten(x, density.variables).values())
             target = density.bind(guard := Guard(), value_only=vectorised)
+            assert density.mismatch is None
             assert (density._with_gradient.refusal is None) == vectorised, density._with_gradient.refusal
             found, slopes = call(target.with_gradient, x, density.size)
             values = np.array([found, call(target.value_only, x, 0)[0]])
@@ -45,7 +46,7 @@ def agrees(call):
                 assert values == pytest.approx(float(value), rel=1e-10, abs=1e-10)
                 assert slopes == pytest.approx(gradient, rel=1e-9, abs=1e-10 * abs(gradient).max())
             else:
-                assert not np.isfinite(values).any()
+                np.testing.assert_equal(values, value)
             return value
 
         check.density = density
@@ -238,6 +239,17 @@ def test_kinds_of_model(agrees, build):
     check = agrees(model)
     for seed in range(3):
         assert np.isfinite(check(seed))
+
+
+def test_the_switch_gives_the_same_density_of_a_hierarchy_on_new_data(call):
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, positive(), shape=4)
+        pm.Poisson("y", pt.exp(effects[pm.Data("group", CODES)]), observed=pm.Data("seen", CODES[::-1]))
+    ours, theirs, guard = Density(model), Density(model, rewrites=False), Guard()
+    for rows in 90, 7:
+        pm.set_data({"group": CODES[:rows], "seen": CODES[:rows] ** 2}, model)
+        found = [np.append(*call(d.bind(guard, False).with_gradient, Y[:5], 5)) for d in (ours, theirs)]
+        assert found[0] == pytest.approx(found[1], rel=1e-10)
 
 
 def test_a_long_scan_follows_its_data(agrees):

@@ -12,7 +12,7 @@ from pytensor.tensor import concatenate
 from scipy import stats
 from scipy.special import softmax
 
-POINTS, SCRAMBLES = 2**13, 8
+POINTS, SCRAMBLES = 2**15, 8
 
 
 def _unconstrained(model: pm.Model, draws: xr.DataTree) -> np.ndarray:

@@ -176,20 +176,3 @@ def adapted(posterior: Posterior, transport: Transport, decoding: Decoding, colu
     return decoding._replace(
         outdated=f"the gradient decoder leaves {now:.1%} of the variance, where it left {then:.2%}"
     )
-
-
-def outdated(
-    posterior: Posterior, transport: Transport, decoding: Decoding, columns: np.ndarray | None = None
-) -> str | None:
-    """Why the decoder will not do for the data as they are now, or None if it will.
-
-    `columns` is as in `adapted`, whose result holds the same answer. Without it, the outputs are taken to be
-    the decoder's own if there are as many, and otherwise only walls are looked for.
-    """
-    assert posterior.report
-    if decoding.decoder is None:
-        return decoding.outdated
-    if columns is None:
-        width = posterior.report.width
-        columns = np.arange(width) if width == len(decoding.decoder.centre) else np.full(width, -1)
-    return adapted(posterior, transport, decoding, columns).outdated

@@ -17,6 +17,7 @@ _MOST_SPARSE = 8  # Coordinates behind an output, where there are too many to re
 _PARTNERS, _PARTNER_WORK = (2, 8), 4096  # Their range; and a bound on outputs times their square, for time.
 _FOLDS = 4  # Of cross-validation: one for each chain of the pilot.
 _RIDGES = np.array([1e-7, 1e-4, 1e-2, 1.0, 1e6])  # Penalties on the higher terms. The last removes them.
+_PREMIUM = 0.03  # The share of variance paid for safety in the tails: less than a pilot can measure.
 _BLOCK = 2**20  # Numbers in a temporary array.
 _LONGEST_WINDOW = 25  # Beyond this, the cost falls as 1/n.
 
@@ -72,6 +73,10 @@ def _ridge_regression(rows: np.ndarray) -> np.ndarray:
 
     The Gaussian terms are fitted first, and then the tapered ones to what is left, so that far out only the
     first fit remains. The second takes the penalty that does best in cross-validation, and the folds' mean.
+
+    Shrinking the second fit by a share s gives up only s² of its gain, but much of its error at a rare steep
+    gradient. So it is shrunk until the variance left has risen by the `_PREMIUM`. That hardly touches a fit
+    that gains much, and removes one that gains little.
     """
     sizes = np.sqrt(np.vecdot(rows, rows)) + np.finfo(float).tiny ** 0.25
     low, rest = np.split(rows / sizes[:, None], [terms.GAUSSIAN_TERMS])
@@ -83,7 +88,9 @@ def _ridge_regression(rows: np.ndarray) -> np.ndarray:
     normal = training[:, :-2, :-2] + penalties[:, None, None] * np.eye(count)
     fits = np.linalg.solve(normal, training[None, :, :-2, -2:])  # (penalty, fold, term, moment)
     errors = (fits * (folds[:, :-2, :-2] @ fits - 2 * folds[:, :-2, -2:])).sum((1, 2))
-    second = fits.mean(1)[errors.argmin(0), :, [0, 1]]
+    gain, left = errors[-1] - errors.min(0), np.vecdot(rest[-2:], rest[-2:]) + errors.min(0)
+    shrinkage = np.sqrt(np.clip(_PREMIUM * left / np.maximum(gain, np.finfo(float).eps), 0, 1))
+    second = fits.mean(1)[errors.argmin(0), :, [0, 1]] * (1 - shrinkage[:, None])
     return np.hstack([first, second]) * sizes[-2:, None] / sizes[:-2]
 
 

@@ -1,6 +1,7 @@
 """The gradient decoder, against known moments."""
 
 import pickle
+import re
 
 import numpy as np
 import pymc as pm
@@ -10,6 +11,7 @@ import xarray as xr
 from scipy import stats
 
 import nsh_pymc as nsh
+from nsh_pymc._decoding import fit, terms
 
 SHAPE, RATE = np.array([6.0, 12.0]), np.array([0.01, 50.0])
 QUIET = {"progressbar": False, "random_seed": 1}
@@ -114,10 +116,10 @@ def test_new_data_move_the_estimates_and_leave_them_unbiased(gammas):
     corrected, plain = (gamma_errors(nsh.estimate(tree, decoder=k), RATE * [3, 0.5]) for k in (None, "mean"))
     assert_unbiased(corrected)
     assert (cost(corrected) < 0.1 * cost(plain)).all()
-    assert (
-        "of scaled, high, constant, as the gradient decoder was fitted to other"
-        in tree["posterior"].decoder_note
-    )
+    # The indicator's control gains about as much as is needed to be kept, so it may go either way.
+    assert re.search("of scaled, (high, )?constant, as .* fitted to other", tree["posterior"].decoder_note)
+    p = stats.gamma(SHAPE[1], scale=2 / RATE[1]).sf(0.25)
+    assert_unbiased(errors(nsh.estimate(tree), "high", p, np.sqrt(p - p * p))[:1])
 
 
 @pytest.mark.parametrize("beyond", [-np.inf, -1.0])
@@ -205,6 +207,14 @@ def test_tuning_for_a_probability_takes_another_chain_and_lowers_its_error(gamma
         found[tune_for] = float(tree["sample_stats"]["coupling"].mean()), np.mean(error**2)
     assert found["high"][0] < found[None][0] - 0.1
     assert found["high"][1] < 0.9 * found[None][1]
+
+
+def test_a_higher_term_is_kept_whole_if_it_gains_much_and_removed_if_it_gains_little():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((2 * terms.GAUSSIAN_TERMS + 1, 20_000))
+    outputs = np.outer([100, 0.1], rows[-1]) + rng.standard_normal((2, 20_000))
+    coefficients = fit._ridge_regression(np.vstack([rows, outputs]))[:, -1]
+    np.testing.assert_allclose(coefficients, [100, 0], rtol=0.02)
 
 
 def test_mistakes_are_named(gammas):

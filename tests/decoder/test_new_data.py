@@ -60,9 +60,13 @@ def on(sampler, **data):
     return posterior, transport or tuning.choice.transport, tuning.decoding
 
 
+def adapted(posterior, transport, old):
+    return decoding.adapted(posterior, transport, old, np.arange(2))
+
+
 def assert_accurate_and_covered(tree, data, cost):
-    """Each window is read alone, as a run of ten draws would be."""
-    parts = (tree.isel(draw=slice(i, i + 10), missing_dims="ignore") for i in range(0, 300, 10))
+    """Each window is read alone, as a run of ten draws would be. A coverage's own error is under 0.01."""
+    parts = (tree.isel(draw=slice(i, i + 10), missing_dims="ignore") for i in range(0, 2000, 10))
     short, (mean, sd) = xr.concat([nsh.estimate(part) for part in parts], "window"), exact(data)
     for estimate in short, nsh.estimate(tree):
         assert 10 * np.mean(((estimate["b_mean"] - mean) / sd) ** 2) < cost
@@ -77,26 +81,25 @@ def test_ten_draws_are_worth_ten_thousand_with_safe_errors(fitted):
 def test_similar_data_keep_the_decoder_at_few_evaluations(fitted):
     posterior, transport, old = on(fitted, counts=(similar := counts(0.9, 0.5, seed=1)))
     before = posterior.n_evals
-    assert decoding.outdated(posterior, transport, old) is None
+    assert adapted(posterior, transport, old).outdated is None
     assert posterior.n_evals - before < 500
     assert_accurate_and_covered(fitted.sample(2000, reuse_tuning=True, **QUIET), similar, 0.002)
 
 
 def test_very_different_data_outdate_it(fitted):
-    assert "of the variance" in decoding.outdated(*on(fitted, counts=counts(-3, -1)))
+    assert "of the variance" in adapted(*on(fitted, counts=counts(-3, -1))).outdated
 
 
 @pytest.mark.parametrize("beyond", [-np.inf, -0.5])
 @pytest.mark.parametrize(("sds", "is_near"), [(-0.5, True), (2.5, True), (6.5, False)])
 def test_a_wall_or_a_jump_outdates_it_only_when_near(fitted, beyond, sds, is_near):
     mean, sd = exact(FIRST["counts"])
-    given = on(fitted, wall=mean[1] - sds * sd[1], beyond=beyond)
-    reason, new = decoding.outdated(*given), decoding.adapted(*given, np.arange(2))
+    new = adapted(*on(fitted, wall=mean[1] - sds * sd[1], beyond=beyond))
     if is_near:
-        assert "wall" in reason
+        assert "wall" in new.outdated
         assert new.decoder is None and new.fallback == Fallback.WALL
     else:
-        assert reason is None and np.isfinite(new.decoder.centre).all()
+        assert new.outdated is None and np.isfinite(new.decoder.centre).all()
 
 
 def test_a_wall_that_it_was_fitted_beside_does_not_outdate_it(regression):
@@ -105,7 +108,7 @@ def test_a_wall_that_it_was_fitted_beside_does_not_outdate_it(regression):
     regression.sample(10, n=10, decoder="gradient", **QUIET)
     given = on(regression, wall=mean[1] - 1.9 * sd[1])
     assert len(given[2].decoder.coordinates.walls) == 1
-    assert decoding.outdated(*given) is None
+    assert adapted(*given).outdated is None
 
 
 def test_a_decoder_that_the_first_release_pickled_is_adapted(fitted):
@@ -113,4 +116,4 @@ def test_a_decoder_that_the_first_release_pickled_is_adapted(fitted):
     posterior, transport, new = on(fitted, counts=counts(1, 0.3, seed=1))
     assert pickle.loads(b"cnsh_pymc._decoding.decoder\nFrame\n.") is decoder.Coordinates
     old = decoding.Decoding(decoder.Decoder(*new.decoder[:6]), new.fallback)
-    assert np.isfinite(decoding.adapted(posterior, transport, old, np.arange(2)).decoder.centre).all()
+    assert np.isfinite(adapted(posterior, transport, old).decoder.centre).all()

@@ -4,9 +4,11 @@ import hashlib
 import inspect
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache, wraps
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numba
@@ -19,7 +21,10 @@ from numba.extending import overload_method
 from nsh_pymc._native.compilers import Sealed, Unfinished
 
 _PACKAGE = Path(__file__).parents[1]
+_LOG = logging.getLogger("nsh_pymc")
 
+COMPILING = Event()
+"""Set while a kernel that was not in the cache is being compiled."""
 
 OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "pipeline_class": Sealed}
 """For whatever Python or a C pointer calls."""
@@ -58,19 +63,50 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(set(paths)))).hexdigest()[:8]
 
 
-def _options(function: Callable[..., Any]) -> dict[str, Any]:
-    """`OPTIONS`, without the cache if Numba finds nowhere to write it."""
+class _Announced(Sealed):
+    """A compiler that says when it is at work, since a user may wait many seconds for it."""
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        _report_compiling()
+        COMPILING.set()
+        try:
+            return super().compile_extra(func)
+        finally:
+            COMPILING.clear()
+
+
+def _cache_folder(function: Callable[..., Any]) -> str | None:
+    """None if Numba finds nowhere to write."""
     try:
-        FunctionCache(function)
+        return str(FunctionCache(function).cache_path)
     except RuntimeError:
         _report_no_cache()
-        return OPTIONS | {"cache": False}
-    return OPTIONS
+        return None
+
+
+def _options(folder: str | None) -> dict[str, Any]:
+    return OPTIONS | {"cache": folder is not None, "pipeline_class": _Announced}
+
+
+@contextmanager
+def _in_turn(function: Callable[..., Any], folder: str | None) -> Iterator[None]:
+    """Of processes that start together, one compiles, and the rest wait to load its result.
+
+    Two that wrote at once would give different signatures the same file in Numba's cache.
+    """
+    lock = FileLock(Path(folder, f"{function.__name__}.lock")) if folder else nullcontext()
+    with global_compiler_lock, lock:
+        yield
+
+
+@cache
+def _report_compiling() -> None:
+    _LOG.info("Compiling kernels. They are kept on disk, so later runs start sooner.")
 
 
 @cache
 def _report_no_cache() -> None:
-    logging.getLogger("nsh_pymc").warning(
+    _LOG.warning(
         "No folder for compiled code is writable, so each process compiles afresh. Set NUMBA_CACHE_DIR."
     )
 
@@ -85,18 +121,11 @@ def _stamp(function: Callable[..., Any]) -> None:
 def jit(function: Callable[..., Any]) -> Any:
     """For a function that Python calls: compile on first use, cache on disk and release the GIL."""
     _stamp(function)
-    options: dict[str, Any] = _options(function) | {"nogil": True, "no_cfunc_wrapper": True}
+    folder = _cache_folder(function)
+    options: dict[str, Any] = _options(folder) | {"nogil": True, "no_cfunc_wrapper": True}
     dispatcher: Any = numba.njit(function, **options)
-    if numba.config.DISABLE_JIT or not options["cache"]:  # type: ignore[attr-defined]
-        return dispatcher
-    load_or_compile = dispatcher.compile
-
-    def in_turn(signature: Any) -> Any:
-        """Of processes that start together, one compiles, and the rest wait to load its result."""
-        with global_compiler_lock, FileLock(Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")):
-            return load_or_compile(signature)
-
-    dispatcher.compile = in_turn
+    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        dispatcher.compile = _in_turn(function, folder)(dispatcher.compile)
     return dispatcher
 
 
@@ -104,7 +133,8 @@ def jit(function: Callable[..., Any]) -> Any:
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a function that is called by its `address`."""
     _stamp(function)
-    return numba.cfunc(signature, **_options(function))(function)
+    with _in_turn(function, folder := _cache_folder(function)):
+        return numba.cfunc(signature, **_options(folder))(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

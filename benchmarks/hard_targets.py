@@ -1,7 +1,8 @@
 """Targets that are hard for a Gaussian fit.
 
-Each function adds its variables to the model in context, and returns `SIZE` independent draws of the first
-element of some of them, made without PyMC.
+Each function adds its variables to the model in context, and returns the marginal law of every element, found
+without PyMC. A law is `SIZE` independent draws: (draw,) if a variable's elements share it, or else
+(draw, element).
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 
-SIZE = 2_000_000
+SIZE = 1_000_000
 EFFECTS, ERRORS = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]], float)
 RAW = {"default_transform": None}
 
@@ -41,7 +42,11 @@ def schools(centred: bool) -> Truth:
         stats.norm.logpdf(effect, prior["mu"], np.hypot(prior["tau"], error))
         for effect, error in zip(EFFECTS, ERRORS, strict=True)
     )
-    return _resampled(prior, sum(terms))
+    truth = _resampled(prior, sum(terms))
+    mu, tau = truth["mu"][:, None], truth["tau"][:, None]
+    share = tau**2 / (tau**2 + ERRORS**2)
+    effects = rng.normal(mu + share * (EFFECTS - mu), ERRORS * np.sqrt(share))
+    return truth | ({"theta": effects} if centred else {"z": (effects - mu) / tau})
 
 
 def ridge(bend: float, width: float) -> Truth:
@@ -67,30 +72,30 @@ def growth(noise: float, seed: int) -> Truth:
     design = np.stack(np.broadcast_arrays(1, -(rate[:, None] ** ages)), axis=1) / noise
     covariance, pull = np.linalg.inv(design @ design.mT + np.eye(2) / 100**2), design @ y / noise
     mean = (covariance * pull[:, None]).sum(-1)
-    given = {"rate": rate, "mean": mean[:, 0], "sd": np.sqrt(covariance[:, 0, 0])}
+    given = {"rate": rate, "mean": mean, "sd": np.sqrt(np.einsum("nii->ni", covariance))}
     given = _resampled(given, ((mean * pull).sum(1) + np.linalg.slogdet(covariance)[1]) / 2)
-    return {"rate": given["rate"], "top": rng.normal(given["mean"], given["sd"])}
+    top, rise = rng.normal(given["mean"], given["sd"]).T
+    return {"rate": given["rate"], "top": top, "rise": rise}
 
 
 def product(seen: float, noise: float) -> Truth:
     pm.Normal("y", pm.HalfNormal("a", 2) * pm.HalfNormal("b", 2), noise, observed=seen)
     a, b = np.abs(rng.normal(0, 2, (2, SIZE)))
-    return _resampled({"a": a}, stats.norm.logpdf(seen, a * b, noise))
+    return _resampled({"a": a, "b": b}, stats.norm.logpdf(seen, a * b, noise))
 
 
 def undefined(under_root: Callable) -> Truth:
     pm.Potential("root", pt.sqrt(under_root(pm.Normal("x", shape=2)[0])))
-    x = rng.normal(size=SIZE)
+    x = rng.normal(size=(SIZE, 2))
     with np.errstate(invalid="ignore"):
-        return _resampled({"x": x}, np.sqrt(under_root(x)))
+        return _resampled({"x": x}, np.sqrt(under_root(x[:, 0])))
 
 
 def scales() -> Truth:
     size = np.logspace(-6, 6, 7)
-    x = pm.Normal("x", size * (3 + pm.Normal("common")), size / 3)
-    pm.Deterministic("largest", x[-1])
+    pm.Normal("x", size * (3 + pm.Normal("common")), size / 3)
     unit = rng.normal(3, np.hypot(1, 1 / 3), SIZE)
-    return {"x": size[0] * unit, "largest": size[-1] * unit}
+    return {"x": np.outer(unit, size), "common": rng.normal(size=SIZE)}
 
 
 def modes(weights: list[float], means: list[float], sds: list[float], d: int = 1) -> Truth:
@@ -98,6 +103,16 @@ def modes(weights: list[float], means: list[float], sds: list[float], d: int = 1
     pm.Mixture("x", weights, parts)
     which = rng.choice(len(weights), SIZE, p=weights)
     return {"x": rng.normal(np.take(means, which), np.take(sds, which))}
+
+
+def spike_and_slab(spike: float, seen: list[float], noise: float) -> Truth:
+    """Each coefficient is near zero or standard normal, with even odds, and is observed once."""
+    sds = np.array([spike, 1.0])
+    pm.Normal("y", pm.NormalMixture("x", [0.5, 0.5], 0, sds, shape=len(seen)), noise, observed=seen)
+    odds = stats.norm.pdf(seen, 0, np.hypot(sds, noise)[:, None])
+    sd = sds[(rng.random((SIZE, len(seen))) * odds.sum(0) > odds[0]).astype(int)]
+    share = sd**2 / (sd**2 + noise**2)
+    return {"x": rng.normal(share * seen, noise * np.sqrt(share))}
 
 
 def plain(law: stats.rv_continuous, family: type, *parameters: float, **keywords: object) -> Truth:
@@ -135,4 +150,11 @@ TARGETS = {
     "a rare wide component": partial(modes, [0.97, 0.03], [0, 0], [1, 10], 3),
     "a small mode past a shallow valley": partial(modes, [0.95, 0.05], [0, 3], [1, 1], 3),
     "a narrow mode beyond the starts": partial(modes, [0.2, 0.8], [-1.5, 3], [0.05, 1]),
+    "a narrow mode, 1 dimension": partial(modes, [0.7, 0.3], [0, 3], [1, 0.01], 1),
+    "a narrow mode, 2 dimensions": partial(modes, [0.7, 0.3], [0, 1.5], [1, 0.03], 2),
+    "a narrow mode, 3 dimensions": partial(modes, [0.7, 0.3], [0, 1.2], [1, 0.08], 3),
+    "a narrow mode, 5 dimensions": partial(modes, [0.7, 0.3], [0, 1], [1, 0.15], 5),
+    "a narrow core": partial(modes, [0.7, 0.3], [0, 0], [1, 0.003], 3),
+    "spike and slab": partial(spike_and_slab, 0.001, [1.0], 0.5),
+    "spike and slab, 3 coefficients": partial(spike_and_slab, 0.01, [0.0, 0.6, 1.2], 0.5),
 }

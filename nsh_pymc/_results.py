@@ -1,6 +1,6 @@
 """What every stored result carries."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag, auto
 from importlib.metadata import version
 
 FORMAT_VERSION = 1
@@ -24,3 +24,15 @@ class Fallback(IntEnum):
     UNADJUSTED = 2
     NO_GRADIENT = 3
     NEW_DATA = 4
+
+
+class Finding(IntFlag):
+    """What a cure can answer. The statistic `cured` is the sum of those for which a run was made again."""
+
+    NONE = 0
+    FAR_FROM_ITS_FIT = auto()
+    DIVERGENCES = auto()
+    STUCK_CHAINS = auto()
+    REFUSED_STEPS = auto()
+    SLOW_MIXING = auto()
+    LOST_MASS = auto()

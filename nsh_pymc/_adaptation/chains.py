@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from nsh_pymc._kernels.jump import jump
-from nsh_pymc._kernels.state import Chain, Kernel, Resizable, refresh
+from nsh_pymc._kernels.state import Chain, Kernel, Outcome, Resizable, Tree, refresh
 from nsh_pymc._native.jit import jit, kernel
 from nsh_pymc._native.linalg import copy
 from nsh_pymc._native.target import Function, Target, call
@@ -19,42 +19,71 @@ _PATIENCE = 4  # The refusals that probes may spend, for each start.
 
 
 class Schedule(NamedTuple):
-    """A draw is `repeats` transitions, each followed by a jump if there are several `components`."""
+    """A draw is `repeats` transitions, each followed by a jump if there are several `components`.
+
+    Every `thinning`-th draw is also kept whole, in white coordinates.
+    """
 
     components: int
     repeats: int
     evaluates: bool
     uses_gradient: bool
+    thinning: int = 1
 
 
 def schedule(move: Kernel, components: int, repeats: int = 1) -> Schedule:
     return Schedule(components, repeats, move.exact or move.uses_gradient, move.uses_gradient)
 
 
-class Record(NamedTuple):
+class Trace(NamedTuple):
     """Draws (draw, column) and their statistics (draw,). `distance` is the largest white coordinate.
 
     `white` and `gradient` hold the draws in white coordinates, and `decoded` (draw, 2, column) what a decoder
-    makes of them. Any of these may have no columns.
+    makes of them. `tree` (draw, 4) has the fields of a no-U-turn `Tree`. Any of these may have no columns.
+    `thinned` (row, width) has a few whole white points, from which a failed run can be learnt from.
     """
 
     values: np.ndarray
     white: np.ndarray
     gradient: np.ndarray
     decoded: np.ndarray
+    tree: np.ndarray
     lp: np.ndarray
     energy: np.ndarray
     acceptance_rate: np.ndarray
     distance: np.ndarray
     diverging: np.ndarray
     n_evals: np.ndarray
+    thinned: np.ndarray
+
+    def span(self, start: int, stop: int) -> "Trace":
+        """Some consecutive draws of one chain."""
+        *by_draw, thinned = self
+        return Trace._make([*(array[start:stop] for array in by_draw), thinned])
 
 
-def new_record(shape: tuple[int, ...], columns: int, gradients: int = 0, decoded: bool = False) -> Record:
-    vectors = (
+def new_trace(
+    shape: tuple[int, ...],
+    columns: int,
+    gradients: int = 0,
+    decoded: bool = False,
+    trees: bool = False,
+    thinned: tuple[int, int] = (0, 0),
+) -> Trace:
+    """For draws of this `shape`, such as (chain, draw). `thinned` is the shape of one chain's."""
+    vectors = [
         np.empty(shape + own) for own in ((columns,), (gradients,), (gradients,), (2, columns * decoded))
-    )
-    return Record(*vectors, *(np.empty(shape, kind) for kind in (float, float, float, float, bool, np.int64)))
+    ]
+    tree = np.zeros((*shape, trees * len(Tree._fields)), np.int32)
+    scalars = [np.empty(shape, kind) for kind in (float, float, float, float, bool, np.int64)]
+    return Trace._make([*vectors, tree, *scalars, np.empty(shape[:-1] + thinned)])
+
+
+@kernel
+def _tally(tree: Tree, out: np.ndarray) -> None:
+    """Add one of a draw's transitions to its statistics."""
+    out[0], out[2] = max(out[0], tree.tree_depth), out[2] | tree.reached_max_treedepth
+    out[1], out[3] = out[1] + tree.n_steps, out[3] + tree.refused_steps
 
 
 @kernel
@@ -74,9 +103,9 @@ def run(
     rng: np.random.Generator,
     stale: bool,
     expand: Function,
-    record: Record,
+    trace: Trace,
 ) -> None:
-    """Fill `record`, whose values `expand` writes. A `stale` chain is refreshed first.
+    """Fill `trace`, whose values `expand` writes. A `stale` chain is refreshed first.
 
     `expand` returns the transport's log-determinant, so that `lp` can be the model's own.
     """
@@ -84,31 +113,37 @@ def run(
     copy(point.z, chain.proposal.z)
     if stale and plan.evaluates:
         refresh(target, chain, plan.uses_gradient)
-    for t in range(len(record.lp)):
-        moved, diverging, acceptance = t == 0, False, 0.0
+    for t in range(len(trace.lp)):
+        count = chain.n_draws[0]
+        moved, diverging, acceptance = count == 0, False, 0.0
         for _ in range(plan.repeats):
             outcome = move.transition(target, chain, rng)
             moved, diverging = moved | outcome.moved, diverging | outcome.diverging
             acceptance += outcome.acceptance / plan.repeats
-            record.energy[t] = outcome.energy
+            trace.energy[t] = outcome.energy
+            if trace.tree.shape[1]:
+                _tally(outcome.tree, trace.tree[t])
             if plan.components > 1:
                 moved |= jump(target, chain, plan.components, plan.uses_gradient, rng)
-        if moved and record.gradient.shape[1] and not plan.uses_gradient:
+        if moved and trace.gradient.shape[1] and not plan.uses_gradient:
             refresh(target, chain, np.bool_(True))
         if chain.halt[0]:
             break
         if not expand.code:
-            copy(point.z[: record.values.shape[1]], record.values[t])
-        elif moved:
-            log_determinant = call(expand, point.z, record.values[t])
+            copy(point.z[: trace.values.shape[1]], trace.values[t])
+        elif moved or t == 0:
+            log_determinant = call(expand, point.z, trace.values[t])
         else:
-            copy(record.values[t - 1], record.values[t])
-        copy(point.z[: record.white.shape[1]], record.white[t])
-        copy(point.gradient[: record.gradient.shape[1]], record.gradient[t])
-        record.lp[t] = point.logp[0] - log_determinant
-        record.acceptance_rate[t], record.diverging[t] = acceptance, diverging
-        record.distance[t] = _largest(point.z[: chain.momentum.size])
-        record.n_evals[t], counted = chain.n_evals[0] - counted, chain.n_evals[0]
+            copy(trace.values[t - 1], trace.values[t])
+        copy(point.z[: trace.white.shape[1]], trace.white[t])
+        copy(point.gradient[: trace.gradient.shape[1]], trace.gradient[t])
+        trace.lp[t] = point.logp[0] - log_determinant
+        trace.acceptance_rate[t], trace.diverging[t] = acceptance, diverging
+        trace.distance[t] = _largest(point.z[: chain.momentum.size])
+        trace.n_evals[t], counted = chain.n_evals[0] - counted, chain.n_evals[0]
+        if count % plan.thinning == 0 and count // plan.thinning < len(trace.thinned):
+            copy(point.z, trace.thinned[count // plan.thinning])
+        chain.n_divergences[0] += diverging
         chain.n_draws[0] += 1
 
 
@@ -137,11 +172,11 @@ class StepAdaptation(NamedTuple):
 
 
 @kernel
-def _acceptance(
+def _transition(
     target: Target, move: Resizable, step: float, chain: Chain, rng: np.random.Generator
-) -> float:
-    """Of one transition. Code that counts references would free the arrays that a resized kernel shares."""
-    return move.resized(step).transition(target, chain, rng).acceptance
+) -> Outcome:
+    """At this step. Code that counts references would free the arrays that a resized kernel shares."""
+    return move.resized(step).transition(target, chain, rng)
 
 
 @jit
@@ -162,7 +197,10 @@ def explore(
     refresh(target, chain, plan.uses_gradient)
     for t in range(len(out) * plan.repeats):
         if not chain.halt[0]:
-            miss = _acceptance(target, move, step, chain, rng) - adaptation.goal
+            outcome = _transition(target, move, step, chain, rng)
+            miss = outcome.acceptance - adaptation.goal
+            chain.n_draws[0] += 1
+            chain.n_divergences[0] += outcome.diverging
             outside += not chain.proposal.logp[0] > -np.inf
             reversals, last_miss = reversals + (miss * last_miss < 0), miss
             step *= np.exp(_FIRST_GAIN * miss / (1 + reversals / _REVERSALS_TO_HALVE))
@@ -183,7 +221,7 @@ def probe(
     ends: Draws,
     waits: np.ndarray,
 ) -> None:
-    """From each start, try `move` until it is taken. Record where that led and how many tries it took."""
+    """From each start, try `move` until it is taken. Trace where that led and how many tries it took."""
     spare, point = _PATIENCE * len(waits), chain.current
     for row in range(len(waits)):
         copy(starts.x[row], point.z)

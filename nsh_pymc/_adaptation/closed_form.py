@@ -63,7 +63,7 @@ def unadjusted(settings: Settings, n: int, offset: np.ndarray, width: np.ndarray
             )
         return np.mean(total + 1e-10 * (coupling - 1e-3) ** 2, axis=-1)  # Ties go to the plainest chain.
 
-    reach = 0.0 if settings.coupling is not None else np.arctanh(_LIMIT) if settings.noise is None else 8.0
-    best = _zoom(cost, (-reach, reach), (0.0, 1.5 / width.min() if settings.noise is None else 0.0))
+    bound = 0.0 if settings.coupling is not None else np.arctanh(_LIMIT) if settings.noise is None else 8.0
+    best = _zoom(cost, (-bound, bound), (0.0, 1.5 / width.min() if settings.noise is None else 0.0))
     coupling, noise = parameters(*map(np.array, best))
     return float(coupling), float(noise)

@@ -1,71 +1,155 @@
-"""Going back to a longer warm-up and a safer sampler, when a run has failed its checks."""
+"""Tuning a sampler, and going back to a longer warm-up and a safer one when a run has failed its checks."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
-from nsh_pymc._adaptation.choose import Tuning, choose, eligible
-from nsh_pymc._adaptation.families import FAMILIES
-from nsh_pymc._adaptation.settings import Settings
-from nsh_pymc._adaptation.warmup import Warmup, prolong
-from nsh_pymc._transport.posterior import Posterior
+import numpy as np
 
-# After a divergence, at each prolonged warm-up. There are no more than these.
-_CAUTIOUS_ACCEPTANCE = (0.9, 0.97)
-# A run that needs this many times the most repeats gets none, as they would only delay its warning.
-_HOPELESS = 3
-MOST_REPEATS = 8
-"""Transitions a draw. A run that needs more is better lengthened by its user."""
+from nsh_pymc._adaptation.choose import Tuning, choose, families_for, papers_chain
+from nsh_pymc._adaptation.families.family import Family
+from nsh_pymc._adaptation.initialisation import Request
+from nsh_pymc._adaptation.settings import Settings
+from nsh_pymc._adaptation.warmup import Warmup, prolong, warm_up, with_modes_among
+from nsh_pymc._methods import METHODS
+from nsh_pymc._options import CureOptions
+from nsh_pymc._posterior.posterior import Context, Posterior
+from nsh_pymc._results import Finding
+from nsh_pymc._transport.transport import Draws, join
+
+_LOG = logging.getLogger("nsh_pymc")
+_NEEDS_SHORTER_STEPS = Finding.DIVERGENCES | Finding.STUCK_CHAINS | Finding.REFUSED_STEPS | Finding.LOST_MASS
 
 
 class Failure(NamedTuple):
-    """Whether a run needs shorter steps, and the factor by which it needs more transitions."""
+    """What a run's checks found, as flags and in words.
 
-    diverged: bool
+    `shortfall` is the factor by which it needs more transitions, and `draws` are some of its points, in the
+    model's coordinates.
+    """
+
+    findings: Finding
+    reason: str
     shortfall: float
+    draws: Draws
+
+
+type Attempt = Callable[[Warmup | None, Tuning, Sequence[Draws]], Failure | None]
+"""Runs a sampler and checks it, given the draws of the attempts that have failed."""
+
+
+class Rung(NamedTuple):
+    """A step of the ladder of cures.
+
+    It has the `first` of the eligible families that may be chosen, the transitions in a draw, the goal of the
+    robust kernel, and how often warm-up has been prolonged.
+    """
+
+    first: int = 0
+    repeats: int = 1
+    target_accept: float | None = None
+    prolonged: int = 0
+
+
+def next_rung(
+    rung: Rung, method: str, failure: Failure, families: Sequence[Family], options: CureOptions
+) -> Rung | None:
+    """What to try after `method` has failed; None if nothing is left.
+
+    The cheapest family can stick in a tail of a good fit, so the next is tried on the same warm-up. Any other
+    cure prolongs the warm-up, and takes the most robust family. If that had already failed, its steps get
+    shorter, or each draw gets more transitions.
+    """
+    *cheap, robust = families
+    if cheap and method == cheap[0].method.name and not cheap[0].method.needs_gradient:
+        return rung._replace(first=1)
+    if rung.prolonged == len(options.acceptances):
+        return None
+    repeats, goal = rung.repeats, rung.target_accept
+    if method == robust.method.name:
+        if (needed := ceil(repeats * failure.shortfall)) < options.hopeless:
+            repeats = min(needed, options.most_repeats)
+        if failure.findings & _NEEDS_SHORTER_STEPS and "target_accept" in robust.method.keywords:
+            goal = max(goal or 0, options.acceptances[rung.prolonged])
+        elif rung.prolonged and repeats == rung.repeats:
+            return None
+    return Rung(-1, repeats, goal, rung.prolonged + 1)
+
+
+def _remedy(old: Rung, new: Rung) -> str:
+    changes = {
+        "a longer warm-up": new.prolonged > old.prolonged,
+        "a more robust kernel": new.first != old.first,
+        f"target_accept={new.target_accept}": new.target_accept != old.target_accept,
+        f"{new.repeats} transitions a draw": new.repeats != old.repeats,
+    }
+    return " and ".join(change for change, is_made in changes.items() if is_made)
 
 
 def _is_open(settings: Settings) -> bool:
     """Whether the user has left the sampler to be chosen. A fixed or biased chain is what was asked for."""
-    fixed = (key for family in FAMILIES for key in family.keywords if key != "target_accept")
+    fixed = (key for method in METHODS.values() for key in method.keywords if key != "target_accept")
     return settings.exact and not any(map(settings.given, fixed))
+
+
+def _needs_warm_up(posterior: Posterior, settings: Settings, tune: int) -> bool:
+    """The papers' chain needs one only for its checks and starts, or to adapt a sweep."""
+    is_checked = tune > 0 and posterior.context is Context.NOTHING
+    return (
+        not settings.is_papers_chain or settings.decodes or is_checked or posterior.context is Context.SWEEP
+    )
 
 
 def tune_until_sound(
     posterior: Posterior,
-    warmup: Warmup,
+    starts: np.ndarray,
     settings: Settings,
-    n: int,
     tune: int,
-    attempt: Callable[[Warmup, Tuning], Failure | None],
-    prolong: Callable[[Posterior, Warmup, int, bool, bool], Warmup] = prolong,
+    attempt: Attempt,
+    failed: Sequence[Draws] = (),
 ) -> None:
-    """Call `attempt`, which runs a sampler and checks it, until it passes or there is no cure left.
+    """Warm up, and call `attempt` until it passes or there is no cure left.
 
-    The cheapest family can stick in a tail of a good fit, so the next is tried on the same warm-up. Any other
-    cure prolongs the warm-up by `tune` draws, and takes the most robust family that the settings allow. If
-    that had already failed, its steps get shorter, or each draw gets more transitions.
+    A failed run is evidence. If it has found a new mode, warm-up begins again with a component for that.
+    Otherwise the next rung is tried. Every later attempt must account for the draws of those that `failed`.
     """
-    *cheap, robust = eligible(settings, posterior.has_gradient)
-    tuning = choose(posterior, warmup, settings, n)
-    failure = attempt(warmup, tuning)
-    if not (failure and tune and _is_open(settings)):
+    families, options, n = families_for(posterior, settings), posterior.options.cures, int(settings.n or 1)
+    if not _needs_warm_up(posterior, settings, tune):
+        attempt(None, papers_chain(settings, n, posterior.has_gradient), failed)
         return
-    if cheap and tuning.method == cheap[0].name and not cheap[0].needs_gradient:
-        tuning = choose(posterior, warmup, settings, n, first=1)._replace(cures=1)
-        failure = attempt(warmup, tuning)
-    for round_, acceptance in enumerate(_CAUTIOUS_ACCEPTANCE):
-        if failure is None:
-            break
-        repeats, cures = tuning.repeats, tuning.cures + 1
-        if tuning.method == robust.name:
-            if (needed := ceil(repeats * failure.shortfall)) < _HOPELESS * MOST_REPEATS:
-                repeats = min(needed, MOST_REPEATS)
-            if failure.diverged and "target_accept" in robust.keywords:
-                settings = replace(settings, target_accept=max(settings.target_accept or 0, acceptance))
-            elif round_ and repeats == tuning.repeats:
-                break
-        warmup = prolong(posterior, warmup, tune, settings.reparametrizes, settings.may_jump)
-        tuning = choose(posterior, warmup, settings, n, first=-1)._replace(repeats=repeats, cures=cures)
-        failure = attempt(warmup, tuning)
+    request = Request(tune, settings.reparametrizes, settings.may_jump)
+    warmup, rung = warm_up(posterior, starts, request), Rung(target_accept=settings.target_accept)
+    reasons, cured, restarts = tuple[str, ...](), Finding.NONE, 0
+    while True:
+        posterior.monitor.phase("Choosing a kernel")
+        tuning = choose(posterior, warmup, replace(settings, target_accept=rung.target_accept), n, rung.first)
+        tuning = tuning._replace(repeats=rung.repeats, cures=len(reasons), reasons=reasons, cured=cured)
+        failure = attempt(warmup, tuning, failed)
+        if not (failure and tune and _is_open(settings) and options.cures):
+            return
+        posterior.monitor.heading = f"Cure {len(reasons) + 1}: "
+        posterior.monitor.phase("Looking for modes")
+        may_restart = options.learning and restarts < options.restarts
+        failed = [*failed, failure.draws]
+        seen = join(failed) if Finding.LOST_MASS in failure.findings else failure.draws
+        found = with_modes_among(posterior, warmup, seen, request) if may_restart else None
+        warmup, restarts = found or warmup, restarts + bool(found)
+        if found and request.may_jump:
+            new, remedy = rung, "a component for a mode that it found"
+        elif higher := next_rung(rung, tuning.method, failure, families, options):
+            new, remedy = higher, _remedy(rung, higher)
+        else:
+            posterior.monitor.heading = ""
+            posterior.monitor.phase("Finished, with no cure left")
+            return
+        reasons, cured = (
+            (*reasons, f"{failure.reason} The run was made again with {remedy}."),
+            cured | failure.findings,
+        )
+        _LOG.info("Cure %d: %s", len(reasons), reasons[-1])
+        posterior.monitor.note(f"Cure {len(reasons)}: {reasons[-1]}")
+        if new.prolonged > rung.prolonged:
+            warmup = prolong(posterior, warmup, request, seen if options.learning else None)
+        rung = new

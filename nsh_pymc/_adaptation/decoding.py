@@ -1,13 +1,13 @@
 """Fitting the gradient decoder to a tuned chain, and measuring what it then costs."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from nsh_pymc._adaptation import walkers
-from nsh_pymc._adaptation.chains import Record, new_record, run, schedule
+from nsh_pymc._adaptation import warmup_chains
+from nsh_pymc._adaptation.chains import Trace, new_trace, run, schedule
 from nsh_pymc._adaptation.families.family import Choice
 from nsh_pymc._adaptation.forecast import last_fit
 from nsh_pymc._adaptation.scores import with_outputs
@@ -16,11 +16,11 @@ from nsh_pymc._decoding import fit, refit, walls
 from nsh_pymc._decoding.decoder import Coordinates, Decoder
 from nsh_pymc._decoding.fit import ImportanceSample
 from nsh_pymc._native.target import Function
+from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._results import Fallback
-from nsh_pymc._transport.posterior import WALKERS, Posterior
 from nsh_pymc._transport.transport import Draws, Transport
 
-_LEAST_LENGTH = 128  # Draws of each walker. Fewer could not fit even an output's own terms.
+_LEAST_LENGTH = 128  # Draws of each chain. Fewer could not fit even an output's own terms.
 _MOST_NUMBERS = 2**22  # Of coordinates and outputs in a pilot, which is 32 MB.
 _LEAST_WEIGHT = 1e-8  # No run reaches such a point, and its outputs may overflow.
 _CHECK_SHARE = 0.5  # The length of the run that checks a decoder, over that of the run that fits it.
@@ -50,18 +50,20 @@ def _pilot(posterior: Posterior, warmup: Warmup, choice: Choice, for_check: bool
     if posterior.width > posterior.d + 1:
         split = int(len(warmup.pilot.x) / (1 + _CHECK_SHARE))
         return transport.whiten(warmup.pilot.rows(slice(split, None) if for_check else slice(split)))
-    length = max(min(report.tune, _MOST_NUMBERS // (WALKERS * (posterior.d + report.width))), _LEAST_LENGTH)
+    length = max(
+        min(report.tune, _MOST_NUMBERS // (WARMUP_CHAINS * (posterior.d + report.width))), _LEAST_LENGTH
+    )
     length = int(_CHECK_SHARE * length) if for_check else length
-    starts = transport.inverse(warmup.pilot.x.reshape(WALKERS, -1, posterior.width)[:, -1])
-    record = new_record((WALKERS, length), posterior.width, gradients=posterior.d)
-    plan, jobs, counts, held = schedule(move, walkers.components(transport)), [], [], list[Any]()
-    for start, rng, *rows in zip(starts, posterior.walker_rngs, *record, strict=True):
+    starts = transport.inverse(warmup.pilot.x.reshape(WARMUP_CHAINS, -1, posterior.width)[:, -1])
+    trace = new_trace((WARMUP_CHAINS, length), posterior.width, gradients=posterior.d)
+    plan, jobs, counts, held = schedule(move, warmup_chains.components(transport)), [], [], list[object]()
+    for start, rng, *rows in zip(starts, posterior.warmup_rngs, *trace, strict=True):
         chain = posterior.chain(start, move.scratch_rows)
         target = transport.pull_back(posterior.target, posterior.width, held)
-        jobs.append(partial(run, target, move, plan, chain, rng, True, Function(), Record(*rows)))
+        jobs.append(partial(run, target, move, plan, chain, rng, True, Function(), Trace(*rows)))
         counts.append(chain.n_evals)
-    posterior.run(jobs, counts, WALKERS * length)
-    return Draws(*map(np.concatenate, (record.values, record.gradient, record.lp)))
+    posterior.run(jobs, counts, WARMUP_CHAINS * length)
+    return Draws(*map(np.concatenate, (trace.values, trace.gradient, trace.lp)))
 
 
 def _widened(

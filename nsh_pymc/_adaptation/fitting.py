@@ -1,19 +1,24 @@
 """From pilot draws to a transport, and how far the target then is from a standard Gaussian."""
 
+from functools import partial
+
 import numpy as np
 
+from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.affine_fit import from_draws, from_gradients
 from nsh_pymc._transport.conditional import Conditional
 from nsh_pymc._transport.mixture import Mixture, mixture
-from nsh_pymc._transport.posterior import Posterior
 from nsh_pymc._transport.selection import select
 from nsh_pymc._transport.transport import Draws, Transport
 
-UNMIXED_REACH, MIXED_REACH, WALLED_REACH = 10.0, 2.0, 1.0
+EARLY_WIDENING, WIDENING, WALLED_WIDENING = 10.0, 2.0, 1.0
 """How far gradients may widen a fit beyond its draws: much before these have mixed, and not at a wall."""
 
 _TRUSTED_LAPLACE = 0.5  # Below this misfit, the curvature at a mode can beat a covariance from draws alone.
+# The weight that is shared evenly. A component that the chains happened to miss would otherwise lose its own
+# mode to a neighbour, whose chains cannot jump out of it.
+_LEAST_WEIGHT = 0.2
 _DRAWS_TO_REFIT = 10  # A component is refitted from no fewer draws than this, and two for each coordinate.
 
 
@@ -31,15 +36,20 @@ def misfit(white: Draws, paired: bool = False) -> float:
     return float(spread) if np.isfinite(spread) else np.inf
 
 
-def fit_affine(posterior: Posterior, draws: Draws, previous: Affine, kind: str, reach: float) -> Affine:
+def fit_affine(posterior: Posterior, draws: Draws, previous: Affine, kind: str, widening: float) -> Affine:
     if posterior.has_gradient:
-        return from_gradients(draws.moving, draws.gradient, previous, kind, posterior.work, reach)
+        return from_gradients(draws.moving, draws.gradient, previous, kind, posterior.work, widening)
     fit = from_draws(draws.moving, previous, kind)
     old, new = (misfit(Transport([candidate]).whiten(draws)) for candidate in (previous, fit))
     return previous if kind == "auto" and old < min(new, _TRUSTED_LAPLACE) else fit
 
 
-def _refit_mixture(posterior: Posterior, old: Mixture, draws: Draws, kind: str, reach: float) -> Mixture:
+def _cross_entropy(x: np.ndarray, fit: Affine) -> float:
+    """Minus the mean log density of a Gaussian at draws (draw, d), up to a constant."""
+    return float(np.mean(fit.to_white(x) ** 2) * x.shape[1] / 2 + fit.log_volume)
+
+
+def _refit_mixture(posterior: Posterior, old: Mixture, draws: Draws, kind: str, widening: float) -> Mixture:
     """One step of stochastic EM (Celeux and Diebolt 1985): the chains have drawn the labels."""
     white, fits, labels = Transport([old]).whiten(draws), old.components(), draws.x[:, -1].astype(int)
     counts = np.bincount(labels, minlength=len(fits))
@@ -47,8 +57,11 @@ def _refit_mixture(posterior: Posterior, old: Mixture, draws: Draws, kind: str, 
         own, fit = white.rows(labels == k), fits[k]
         # A component's target is the density times its responsibility, which the white gradient includes.
         gradient = fit.stretched(own.gradient, -1) / fit.scale
-        fits[k] = fit_affine(posterior, Draws(draws.x[labels == k], gradient, own.logp), fit, kind, reach)
-    return mixture(fits, counts + 1.0)
+        own = Draws(draws.x[labels == k], gradient, own.logp)
+        new = fit_affine(posterior, own, fit, kind, widening)
+        # A narrower component cuts a steep hole in this one, and a few gradients there would shrink the fit.
+        fits[k] = min(new, fit, key=partial(_cross_entropy, own.moving)) if kind == "auto" else new
+    return mixture(fits, counts + _LEAST_WEIGHT * len(labels) / len(fits))
 
 
 def is_structural(transport: Transport) -> bool:
@@ -56,17 +69,24 @@ def is_structural(transport: Transport) -> bool:
 
 
 def refit(
-    posterior: Posterior, pilot: Draws, old: Transport, reach: float, kind: str = "auto", layers: str = "keep"
+    posterior: Posterior,
+    pilot: Draws,
+    old: Transport,
+    widening: float,
+    kind: str = "auto",
+    layers: str = "keep",
 ) -> tuple[Transport, Draws]:
     """A new transport, and the pilot in its white coordinates.
 
     `layers` says which nonlinear ones to choose afresh: "all", the "structural" ones, or none ("keep").
     Those under a mixture are always kept, since its components lie in their coordinates.
     """
+    if not posterior.d:
+        return old, pilot
     last, outer = old[-1], Transport(old[:-1])
     draws = outer.whiten(pilot)
     if isinstance(last, Mixture):
-        last = _refit_mixture(posterior, last, draws, kind, reach)
+        last = _refit_mixture(posterior, last, draws, kind, widening)
     else:
         assert isinstance(last, Affine)
         if layers != "keep":
@@ -74,5 +94,5 @@ def refit(
             if len(old) > 1 or outer:  # Carry the old fit over to the new coordinates.
                 ratio = draws.moving.std(0) / before.std(0)
                 last = last.rescaled(np.where(ratio > 0, ratio, 1))._replace(mean=draws.moving.mean(0))
-        last = fit_affine(posterior, draws, last, kind, reach)
+        last = fit_affine(posterior, draws, last, kind, widening)
     return outer.then(last), Transport([last]).whiten(draws)

@@ -2,20 +2,20 @@
 
 from functools import partial
 from math import factorial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._adaptation import closed_form, walkers
-from nsh_pymc._adaptation.chains import Record, new_record, probe, run, schedule
+from nsh_pymc._adaptation import closed_form, warmup_chains
+from nsh_pymc._adaptation.chains import Trace, new_trace, run, schedule
 from nsh_pymc._adaptation.scores import Scores, powers_of
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._decoding.decoder import Decoder
 from nsh_pymc._kernels.state import Kernel
 from nsh_pymc._native.target import Function
+from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._transport.affine import Affine, identity
-from nsh_pymc._transport.posterior import WALKERS, Posterior
 from nsh_pymc._transport.transport import Draws, Transport
 from nsh_pymc.theory._stationary import mean_correlation, stationary_terms
 
@@ -24,13 +24,14 @@ GAUSSIAN = 0.15
 
 _LEAST_MOTION = 1e-6  # One minus the highest lag-1 correlation, so that a stuck chain's cost is finite.
 _PROBE_NUMBERS, _LEAST_PROBES = 512, 128  # Coordinates times probes, which sets a mean cost's noise to 5%.
-# For each walker: the range, and a bound on memory.
+# For each chain: the range, and a bound on memory.
 _UNADJUSTED_DRAWS, _UNADJUSTED_NUMBERS = (64, 500), 2**20
 _THEORY_MISFIT = 0.5  # At this misfit, Gaussian theory keeps 1/e of its weight against measurement.
 _GRADIENT_WORK, _DRAW_WORK = 2.0, 2.0  # In evaluations of the value alone.
-_LONG_RUN_SAY = 0.1  # The cost at n is at most n however a chain sticks, so the long run must count a little.
-_NUISANCE_SAY = 0.05  # So must whatever is not scored: if that has not mixed, nothing can be trusted.
-_STEP_DRAWS = 40  # For each walker, to adapt a step to within about a tenth.
+# The cost at n is at most n however a chain sticks, so the long run must count a little.
+_LONG_RUN_WEIGHT = 0.1
+_NUISANCE_WEIGHT = 0.05  # So must whatever is not scored: if that has not mixed, nothing can be trusted.
+_STEP_DRAWS = 40  # For each chain, to adapt a step to within about a tenth.
 
 
 class Forecast(NamedTuple):
@@ -55,12 +56,12 @@ class Forecast(NamedTuple):
         return (self.variance * (1 + self.lag1) / (1 - self.lag1)).sum(0) / self.variance.sum(0)
 
     def at_equal_work(self) -> float:
-        return (_typical_and_worst(self.long_run()) + _NUISANCE_SAY * self.nuisance) * self.work
+        return (_typical_and_worst(self.long_run()) + _NUISANCE_WEIGHT * self.nuisance) * self.work
 
     def at_budget(self, n: int) -> float:
         """The cost at n, over that of independent draws."""
-        own = n * self.cost(n) / self.variance.sum(0) + _LONG_RUN_SAY * self.long_run()
-        return _typical_and_worst(own) + _NUISANCE_SAY * self.nuisance
+        own = n * self.cost(n) / self.variance.sum(0) + _LONG_RUN_WEIGHT * self.long_run()
+        return _typical_and_worst(own) + _NUISANCE_WEIGHT * self.nuisance
 
     def beyond(self, d: int) -> "Forecast":
         """Of the scored outputs, if any follow the d coordinates."""
@@ -130,18 +131,18 @@ class Pilot:
         self._variances[:, :d] += trust * (variances - self._variances[:, :d])
 
         # A kernel fails in the tails first, so they get more than their share of the probes.
-        count = WALKERS * (max(_PROBE_NUMBERS // (powers.shape[2] - d or d), _LEAST_PROBES) // WALKERS)
+        count = WARMUP_CHAINS * (
+            max(_PROBE_NUMBERS // (powers.shape[2] - d or d), _LEAST_PROBES) // WARMUP_CHAINS
+        )
         emphasis = 1 + (powers[0, :, :d] ** 2).max(1)
         marks = (np.arange(count) + 0.5) / count * emphasis.sum()
         rows = (
-            np.minimum(np.searchsorted(np.cumsum(emphasis), marks), len(x) - 1).reshape(-1, WALKERS).T.ravel()
+            np.minimum(np.searchsorted(np.cumsum(emphasis), marks), len(x) - 1)
+            .reshape(-1, WARMUP_CHAINS)
+            .T.ravel()
         )
         self._starts, self._share = self.white.rows(rows), 1 / emphasis[rows]
         self._before = powers[:, rows] - self._means[:, None]
-        self._held: list[Any] = []
-        self._targets = [
-            transport.pull_back(posterior.target, posterior.width, self._held) for _ in range(WALKERS)
-        ]
         self._forecasts: dict[tuple[type, Kernel], Forecast] = {}
 
     def _powers(self, white: Draws) -> np.ndarray:
@@ -153,13 +154,13 @@ class Pilot:
         """On a Gaussian. Only the linear part gains from a negative one, and a decoder removes it."""
         return 0.0 if self._decodes else closed_form.exact_coupling(n, self.order)
 
-    def adapt(self, explorer: walkers.Explorer) -> float:
-        """The step at which an explorer meets its goal here."""
-        starts = self.white.x.reshape(WALKERS, -1, self.posterior.width)[:, -1]
-        walks = walkers.walk(
-            self.posterior, [self.transport] * WALKERS, [explorer] * WALKERS, starts, _STEP_DRAWS
+    def adapt(self, adapting: warmup_chains.AdaptingKernel) -> float:
+        """The step at which an adapting kernel meets its goal here."""
+        starts = self.white.x.reshape(WARMUP_CHAINS, -1, self.posterior.width)[:, -1]
+        stretches = warmup_chains.run_each(
+            self.posterior, [self.transport] * WARMUP_CHAINS, [adapting] * WARMUP_CHAINS, starts, _STEP_DRAWS
         )
-        return walkers.typical_step(walks)
+        return warmup_chains.typical_step(stretches)
 
     def forecast(self, move: Kernel, gaussian_lag1: float | None = None) -> Forecast:
         """`gaussian_lag1` is the correlation of the kernel's jumps on a standard Gaussian, if known."""
@@ -175,17 +176,9 @@ class Pilot:
         correlation were 1 - (1 - c)/h. Weighting h by each power's squared deviation finds a kernel that
         sticks in a tail without waiting for a chain to get there, which a short run's ESS cannot do.
         """
-        posterior, starts, share = self.posterior, self._starts, self._share
-        ends, waits, jobs, counts = Draws(*map(np.empty_like, starts)), np.empty(len(share)), [], []
-        for i, (target, rng) in enumerate(zip(self._targets, posterior.walker_rngs, strict=True)):
-            own = slice(i * len(share) // WALKERS, (i + 1) * len(share) // WALKERS)
-            chain = posterior.chain(starts.x[0], move.scratch_rows)
-            jobs.append(
-                partial(probe, target, move, chain, rng, starts.rows(own), ends.rows(own), waits[own])
-            )
-            counts.append(chain.n_evals)
-        posterior.run(jobs, counts, 2 * len(share) * getattr(move, "leapfrog_steps", 1))
-        effort = work(sum(int(count[0]) for count in counts) / waits.sum(), move.uses_gradient)
+        posterior, share = self.posterior, self._share
+        ends, waits, n_evals = warmup_chains.jumps(posterior, self.transport, move, self._starts)
+        effort = work(n_evals / waits.sum(), move.uses_gradient)
         if self._decodes and not move.uses_gradient:
             ends, effort = posterior.evaluate(self.transport, ends.x), effort + _GRADIENT_WORK
         before, after = self._before, self._powers(ends) - self._means[:, None]
@@ -201,22 +194,25 @@ class Pilot:
 
     def _unadjusted(self, move: Kernel) -> Forecast:
         """Run the chain, always on the same noise, so that the cost is smooth in the kernel's parameters."""
-        posterior, jobs, counts = self.posterior, [], []
+        posterior, jobs, counts, held = self.posterior, [], [], list[object]()
         length = int(np.clip(_UNADJUSTED_NUMBERS // posterior.d, *_UNADJUSTED_DRAWS))
-        record = new_record((WALKERS, length), posterior.width)
-        for i, (target, *rows) in enumerate(zip(self._targets, *record, strict=True)):
-            chain = posterior.chain(self.white.x[i * len(self.white.x) // WALKERS], move.scratch_rows)
+        trace = new_trace((WARMUP_CHAINS, length), posterior.width)
+        for i, rows in enumerate(zip(*trace, strict=True)):
+            target = self.transport.pull_back(posterior.target, posterior.width, held)
+            chain = posterior.chain(self.white.x[i * len(self.white.x) // WARMUP_CHAINS], move.scratch_rows)
             rng, plan = np.random.default_rng(i), schedule(move, components=1)
-            jobs.append(partial(run, target, move, plan, chain, rng, True, Function(), Record(*rows)))
+            jobs.append(partial(run, target, move, plan, chain, rng, True, Function(), Trace(*rows)))
             counts.append(chain.n_evals)
-        posterior.run(jobs, counts, WALKERS * length * getattr(move, "leapfrog_steps", 1))
-        z = np.concatenate(record.values)
-        powers = self._powers(Draws(z, z[:, : posterior.d], z[:, 0])).reshape(self.order, WALKERS, length, -1)
+        posterior.run(jobs, counts, WARMUP_CHAINS * length * move.least_evaluations)
+        z = np.concatenate(trace.values)
+        powers = self._powers(Draws(z, z[:, : posterior.d], z[:, 0])).reshape(
+            self.order, WARMUP_CHAINS, length, -1
+        )
         mean, variance = powers.mean((1, 2)), powers.var((1, 2))
         lag1 = 1 - np.fmax((np.diff(powers, axis=2) ** 2).mean((1, 2)) / (2 * variance), _LEAST_MOTION)
-        noise = variance * mean_correlation(lag1, WALKERS * length)
-        bias = np.inf if record.diverging.any() else np.maximum((mean - self._means) ** 2 - noise, 0)
-        effort = work(record.n_evals.mean(), move.uses_gradient)
+        noise = variance * mean_correlation(lag1, WARMUP_CHAINS * length)
+        bias = np.inf if trace.diverging.any() else np.maximum((mean - self._means) ** 2 - noise, 0)
+        effort = work(trace.n_evals.mean(), move.uses_gradient)
         ratio = float(variance[0, : posterior.d].mean())
         bias = np.broadcast_to(bias * self._weights, lag1.shape)
         return Forecast(bias, variance * self._weights, np.maximum(lag1, -1), effort, ratio)

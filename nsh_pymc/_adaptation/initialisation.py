@@ -4,143 +4,174 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._adaptation import modes, walkers
-from nsh_pymc._adaptation.fitting import UNMIXED_REACH, misfit, refit
+from nsh_pymc._adaptation import laplace, modes, warmup_chains
+from nsh_pymc._adaptation.fitting import EARLY_WIDENING, misfit, refit
+from nsh_pymc._adaptation.laplace import Mode
 from nsh_pymc._adaptation.lbfgs import maximise
+from nsh_pymc._adaptation.tails import LAST_DIGITS
+from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.mixture import mixture
-from nsh_pymc._transport.posterior import WALKERS, Posterior
 from nsh_pymc._transport.transport import Draws, Transport, join
 
 _FAIR_DROP = (0.4, 2.5)  # The fall of the log density under a fair Laplace fit, over a Gaussian's d/2.
 _FAIR_MISFIT, _FAIR_SIZE = 1.5, 8  # And its most misfit, which grows as the root of d beyond this.
-_ROUNDS = 6  # Of the contest. Each can widen a fit tenfold and more, and the second half eliminates.
+_SHORTEST_WINDOW = 12  # Draws a chain, so that four chains can determine a fit of a few coordinates.
 _DEPTH = 5  # Short trajectories suffice to show the next fit.
 _BURN_IN = 1 / 3  # The share of a round that is left out of its fit.
-_OUTCLASSED = 10.0  # In log mass; beside twice the root of d, which is the estimate's noise.
-_LAST_DIGITS = 1e-10  # A walker needs the six digits beyond this to measure a gradient and a curvature.
+_SWEEP_GAIN = 0.5  # The change in a count's log step, which may have far to go.
+
+
+class Request(NamedTuple):
+    """The most draws of each chain, whether nonlinear layers may be used, and whether a mixture may."""
+
+    tune: int
+    reparametrize: bool
+    may_jump: bool
+
+    def length(self, share: float) -> int:
+        return max(_SHORTEST_WINDOW, round(share * self.tune))
 
 
 class Start(NamedTuple):
-    """A first transport, a white point for each walker, a step, and the number of modes that were found."""
+    """A first transport, a white point for each chain, a step, and the number of modes that hold mass."""
 
     transport: Transport
     z: np.ndarray
     step: float
-    modes: int
+    modes: int = 0
 
 
-def _margin(d: int) -> float:
-    return float(_OUTCLASSED + 2 * np.sqrt(d))
+class _Candidate(NamedTuple):
+    """A point (1, width) of the model, with a transport that suits its neighbourhood."""
+
+    transport: Transport
+    x: np.ndarray
 
 
-def _entrant(posterior: Posterior, layers: Transport, z: np.ndarray) -> tuple[Transport, np.ndarray]:
-    """A transport from the curvature at a point in the layers' coordinates, and that point of the model."""
-    fit = modes.laplace(posterior, layers, z, identity(posterior.d), "diagonal")
-    return layers.then(fit), layers.forward(z[None])
+def margin(posterior: Posterior, guessed: int = 0) -> float:
+    """By how much a region's log mass must fall short to be negligible. The estimate's noise is about twice
+    the root of the number of elements whose entropy it only guesses, which includes every continuous one.
+    """
+    return float(posterior.options.warmup.negligible + 2 * np.sqrt(posterior.d + guessed))
 
 
-def _climbed(posterior: Posterior, x: np.ndarray, ceiling: float) -> tuple[Transport, np.ndarray]:
-    """An entrant from a point of the model, taken uphill until its log density passes the `ceiling`."""
-    own = modes.standardise_at(posterior, x)
-    z = maximise(posterior, own, modes.standardised(posterior, own, x[None]), ceiling=ceiling)[0]
-    return _entrant(posterior, own, z[0])
+def _candidate(posterior: Posterior, layers: Transport, z: np.ndarray) -> _Candidate:
+    """From the curvature at a point in the layers' coordinates."""
+    x = layers.forward(z[None])
+    if not posterior.d:
+        return _Candidate(layers, x)
+    return _Candidate(layers.then(laplace.fit_at(posterior, layers, z, identity(posterior.d), "diagonal")), x)
 
 
-def _is_spike(posterior: Posterior, x: np.ndarray) -> bool:
+def _climbed(posterior: Posterior, x: np.ndarray, ceiling: float) -> _Candidate:
+    """From a point of the model, taken uphill until its log density passes the `ceiling`."""
+    own = laplace.standardise_at(posterior, x)
+    z = maximise(posterior, own, laplace.standardised(posterior, own, x[None]), ceiling=ceiling)[0]
+    return _candidate(posterior, own, z[0])
+
+
+def _is_rounding_spike(posterior: Posterior, x: np.ndarray) -> bool:
     """Whether the density falls on both sides of a point (1, width) within its last few digits.
 
     A climb ends so in a neck, such as where latent states equal the data and the noise is nil. Rounding then
-    hides the neck's width, so it would pass for great mass, and no walker could leave it.
+    hides the neck's width, so it would pass for great mass, and no chain could leave it.
     """
     nudge = np.zeros(posterior.width)
-    nudge[: posterior.d] = _LAST_DIGITS * posterior.rng.choice([-1.0, 1.0], posterior.d)
+    nudge[: posterior.d] = LAST_DIGITS * posterior.rng.choice([-1.0, 1.0], posterior.d)
     here, *sides = posterior.evaluate(Transport(), x * (1 + np.outer([0, -1, 1], nudge)), False).logp
     return bool(-np.inf < max(sides) < here - 1)
 
 
-def _contest(
-    posterior: Posterior, entrants: list[tuple[Transport, np.ndarray]], length: int
-) -> tuple[Start, float]:
-    """Let each walker adapt a transport of its own, and move those that hold negligible mass to the leader.
+def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> tuple[Start, float]:
+    """Let each chain adapt a transport of its own, and move those that hold negligible mass to the best.
 
-    Mass is judged by the mean log density in white coordinates, which counts volume, so the neck of a funnel
-    cannot win. Walkers share no layer, since one fitted in a bad place would draw them all there. Also return
-    the log mass, on Laplace's scale, that is negligible.
+    A region's log mass is its mean log density plus its entropy. In white coordinates the entropy is the same
+    for all, so volume counts and the neck of a funnel cannot win. The chains share no layer, since one fitted
+    in a bad place would draw them all there. Also return the log mass, on Laplace's scale, that is
+    negligible.
     """
-    d, steps = posterior.d, np.ones(WALKERS)
-    transports, points = map(list, zip(*entrants, strict=True))
+    d, steps, rounds = posterior.d, np.ones(WARMUP_CHAINS), posterior.options.warmup.rounds
+    transports, points = map(list, zip(*candidates, strict=True))
     kind = "auto" if 2 * d <= _BURN_IN * length else "diagonal"
-    for round_ in range(_ROUNDS):
+    for round_ in range(rounds):
         starts = np.vstack([transport.inverse(x) for transport, x in zip(transports, points, strict=True)])
-        explorers = [walkers.cautious(posterior, step, _DEPTH) for step in steps]
-        late, mass = [], np.empty(WALKERS)
-        for i, walk in enumerate(walkers.walk(posterior, transports, explorers, starts, length)):
-            late.append(walkers.in_model(posterior, transports[i], walk.z[int(_BURN_IN * len(walk.z)) :]))
-            refitted, white = refit(posterior, late[i], transports[i], UNMIXED_REACH, kind, "structural")
-            steps[i], mass[i] = walk.adaptation.step, white.logp.mean()
+        adapting = [warmup_chains.cautious(posterior, step, _DEPTH, _SWEEP_GAIN) for step in steps]
+        late, mass = [], np.empty(WARMUP_CHAINS)
+        for i, stretch in enumerate(warmup_chains.run_each(posterior, transports, adapting, starts, length)):
+            late.append(
+                warmup_chains.in_model(posterior, transports[i], stretch.z[int(_BURN_IN * len(stretch.z)) :])
+            )
+            refitted, white = refit(posterior, late[i], transports[i], EARLY_WIDENING, kind, "structural")
+            steps[i], mass[i] = stretch.adaptation.step, white.logp.mean() + stretch.context_entropy
             if np.isfinite(mass[i] + white.x.sum()):
                 transports[i] = refitted
         mass[~np.isfinite(mass)] = -np.inf
-        leader = int(np.argmax(mass))
-        least = mass[leader] - _margin(d)
-        if round_ >= _ROUNDS // 2:
+        best = int(np.argmax(mass))
+        least = mass[best] - margin(posterior, stretch.guessed)
+        if round_ >= rounds // 2:  # Until then, a chain may only be slow to arrive.
             for i in np.flatnonzero(mass < least).tolist():
-                transports[i], late[i], steps[i] = transports[leader], late[leader], steps[leader]
+                transports[i], late[i], steps[i] = transports[best], late[best], steps[best]
         points = [own.x[-1:] for own in late]
-    distinct = {
-        id(own): own for own in late
-    }.values()  # Copies would pass for enough draws to span the space.
-    transport = refit(posterior, join(distinct), transports[leader], UNMIXED_REACH)[0]
-    return Start(transport, transport.inverse(np.vstack(points)), float(np.median(steps)), 0), least + d / 2
+    # Copies would pass for enough draws to span the space.
+    distinct = join({id(own): own for own in late}.values())
+    transport = refit(posterior, distinct, transports[best], EARLY_WIDENING)[0]
+    return Start(transport, transport.inverse(np.vstack(points)), float(np.median(steps))), least + d / 2
 
 
-def rematch(posterior: Posterior, transport: Transport, white: Draws, length: int) -> Start | None:
-    """Another contest, if one walker has come upon a far higher density than another; as off a plateau."""
-    if not np.ptp(white.logp.reshape(WALKERS, -1).mean(1)) > _margin(posterior.d):
+def reselected(posterior: Posterior, transport: Transport, white: Draws, length: int) -> Start | None:
+    """A new start, if one chain has come upon a far higher density than another, as it may off a plateau."""
+    is_uneven = np.ptp(white.logp.reshape(WARMUP_CHAINS, -1).mean(1)) > margin(posterior)
+    if not (is_uneven and posterior.options.warmup.reselection):
         return None
-    entrants = []
-    for x in transport.forward(white.x.reshape(WALKERS, -1, posterior.width)[:, -1]):
-        own = modes.standardise_at(posterior, x)
-        entrants.append(_entrant(posterior, own, own.inverse(x[None])[0]))
-    return _contest(posterior, entrants, length)[0]
+    candidates = []
+    for x in transport.forward(white.x.reshape(WARMUP_CHAINS, -1, posterior.width)[:, -1]):
+        own = laplace.standardise_at(posterior, x)
+        candidates.append(_candidate(posterior, own, own.inverse(x[None])[0]))
+    return _select(posterior, candidates, length)[0]
 
 
-def _is_fair(posterior: Posterior, mode: modes.Mode, near: Draws) -> bool:
+def _is_fair(posterior: Posterior, mode: Mode, near: Draws) -> bool:
     """Whether Laplace's approximation describes the density at draws from it."""
     drop = (mode.log_mass - near.logp.mean()) / (posterior.d / 2)
     allowed = _FAIR_MISFIT * np.sqrt(max(1, posterior.d / _FAIR_SIZE))
     return bool(_FAIR_DROP[0] < drop < _FAIR_DROP[1] and misfit(near) < allowed)
 
 
-def _between(posterior: Posterior, layers: Transport, found: list[modes.Mode]) -> Start:
-    kept = found[: modes.MOST_MODES]
+def between(posterior: Posterior, layers: Transport, found: list[Mode]) -> Start:
+    """A mixture of the heaviest modes, with the chains spread over them."""
+    kept = found[: posterior.options.modes.most]
     masses = np.exp([mode.log_mass - kept[0].log_mass for mode in kept])
-    z = np.tile(kept[0].z, (WALKERS, 1))
-    z[:, : posterior.d], z[:, -1] = 0, np.arange(WALKERS) % len(kept)
+    z = np.tile(kept[0].z, (WARMUP_CHAINS, 1))
+    z[:, : posterior.d], z[:, -1] = 0, np.arange(WARMUP_CHAINS) % len(kept)
     return Start(layers.then(mixture([mode.fit for mode in kept], masses)), z, 1.0, len(found))
 
 
-def find_mass(posterior: Posterior, starts: np.ndarray, length: int, may_jump: bool) -> Start:
+def initialise(
+    posterior: Posterior, starts: np.ndarray, request: Request
+) -> tuple[Start, modes.Multistart | None]:
     """Start from Laplace's approximation if it is beyond doubt.
 
-    Otherwise walkers from the modes compete with walkers from the starts, and only those modes count that
-    hold about as much mass as the winner.
+    Otherwise chains from the modes are compared with chains from the starts, and only those modes count that
+    hold about as much mass as the best. Under a sweep the modes change at each draw, so none is sought.
     """
-    layers, found, first, is_confirmed = modes.search(posterior, starts)
+    length = request.length(posterior.options.warmup.windows[0])
+    spread = np.resize(starts[::-1], (WARMUP_CHAINS, posterior.width))
+    if posterior.context is Context.SWEEP:
+        return _select(posterior, [_candidate(posterior, Transport(), x) for x in spread], length)[0], None
+    layers, found, first, is_confirmed = multistart = modes.search(posterior, starts, request.tune)
     if is_confirmed and len(found) == 1 and found[0] is first:
-        near = modes.around(posterior, layers, first.z, first.fit, 1.0)
+        near = laplace.around(posterior, layers, first.z, first.fit, 1.0)
         if _is_fair(posterior, first, near):
-            return Start(layers.then(first.fit), near.x[:WALKERS], 1.0, 1)
-    entrants = [_entrant(posterior, layers, mode.z) for mode in (found or [first])[: WALKERS // 2]]
-    starts = np.resize(starts[::-1], (WALKERS, posterior.width))
+            return Start(layers.then(first.fit), near.x[:WARMUP_CHAINS], 1.0, 1), multistart
+    candidates = [_candidate(posterior, layers, mode.z) for mode in (found or [first])[: WARMUP_CHAINS // 2]]
     # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of most necks.
-    entrants += [_climbed(posterior, x, first.log_mass) for x in starts[: WALKERS - len(entrants)]]
-    for i, (_, x) in enumerate(entrants):
-        if _is_spike(posterior, x):
-            entrants[i] = _climbed(posterior, starts[i], -np.inf)
-    start, least_mass = _contest(posterior, entrants, length)
+    candidates += [_climbed(posterior, x, first.log_mass) for x in spread[: WARMUP_CHAINS - len(candidates)]]
+    for i, (_, x) in enumerate(candidates):
+        if _is_rounding_spike(posterior, x) and posterior.options.warmup.rounding_spikes:
+            candidates[i] = _climbed(posterior, spread[i], -np.inf)
+    start, least_mass = _select(posterior, candidates, length)
     heavy = [mode for mode in found if mode.log_mass > least_mass]
-    if len(heavy) > 1 and may_jump:
-        return _between(posterior, layers, heavy)
-    return start._replace(modes=len(heavy))
+    if len(heavy) > 1 and request.may_jump:
+        return between(posterior, layers, heavy), multistart
+    return start._replace(modes=len(heavy)), multistart

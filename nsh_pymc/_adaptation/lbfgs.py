@@ -1,7 +1,6 @@
 """L-BFGS (Liu and Nocedal 1989), compiled so that a dozen runs cost less than one call to SciPy's."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from nsh_pymc._kernels.state import Chain, copy_point
 from nsh_pymc._native.jit import jit, kernel
 from nsh_pymc._native.linalg import add, copy, dot
 from nsh_pymc._native.target import Target
-from nsh_pymc._transport.posterior import Posterior, evaluate
+from nsh_pymc._posterior.evaluation import evaluate
+from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.transport import Transport
 
 _MEMORY = 30  # Pairs of steps and changes of gradient; Nocedal and Wright find no gain from more.
@@ -98,7 +98,7 @@ def maximise(
     Return the ends, their log densities, and whether each is a mode.
     """
     z, logp, found = z.copy(), np.full(len(z), np.nan), np.zeros(len(z), bool)
-    chain, held = posterior.chain(z[0], 3 * min(2 * posterior.d + 2, _MEMORY)), list[Any]()
+    chain, held = posterior.chain(z[0], 3 * min(2 * posterior.d + 2, _MEMORY)), list[object]()
     target = transport.pull_back(posterior.target, posterior.width, held)
     posterior.run(
         [partial(_maximise_each, target, chain, z, logp, found, budget, float(ceiling))],

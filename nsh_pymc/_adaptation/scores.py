@@ -1,17 +1,15 @@
 """The functions of a draw whose averages a tuner scores, when they are not just the coordinates' powers."""
 
-from typing import Any
-
 import numpy as np
 
 from nsh_pymc._decoding.decoder import Decoder, Sample
-from nsh_pymc._transport.posterior import Posterior
+from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.transport import Draws, Transport, apply
 
 
 def with_outputs(posterior: Posterior, transport: Transport, white: Draws) -> Sample:
     assert posterior.report
-    held: list[Any] = []
+    held: list[object] = []
     expand = transport.push(posterior.report.function, posterior.width, held)
     return Sample(white.moving, white.gradient, apply(expand, white.x, posterior.report.width)[0])
 

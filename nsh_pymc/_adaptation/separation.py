@@ -1,4 +1,4 @@
-"""Modes that no optimiser finds, and that show only when walkers settle in different ones.
+"""Modes that no optimiser finds, and that show only when chains settle in different ones.
 
 In a factor model, say, the density is highest in the neck of a funnel, and the mass lies elsewhere.
 """
@@ -7,13 +7,13 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from nsh_pymc._adaptation import fitting
+from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._transport.affine import affine
 from nsh_pymc._transport.mixture import mixture
-from nsh_pymc._transport.posterior import WALKERS, Posterior
 from nsh_pymc._transport.transport import Draws, Transport
 
-_LINE = np.linspace(0, 1, 17)[:, None]  # Where a valley is sought between two walkers.
-_DEEP = 10.0  # In nats below the walkers' own draws. A chain would cross a shallower valley now and then.
+_LINE = np.linspace(0, 1, 17)[:, None]  # Where a valley is sought between two chains.
+_DEEP = 10.0  # In nats below the chains' own draws. A chain would cross a shallower valley now and then.
 
 
 def _are_joined(posterior: Posterior, first: Draws, second: Draws) -> bool:
@@ -29,18 +29,19 @@ def _are_joined(posterior: Posterior, first: Draws, second: Draws) -> bool:
 
 
 def separated(posterior: Posterior, pilot: Draws) -> tuple[Transport, Draws] | None:
-    """If the walkers are in several modes: a mixture with a component for each, and the labelled pilot."""
-    walks = [pilot.rows(rows) for rows in np.split(np.arange(len(pilot.x)), WALKERS)]
+    """If the chains are in several modes: a mixture with a component for each, and the labelled pilot."""
+    stretches = [pilot.rows(rows) for rows in np.split(np.arange(len(pilot.x)), WARMUP_CHAINS)]
     joined = [
-        [i < j and _are_joined(posterior, walks[i], walks[j]) for j in range(WALKERS)] for i in range(WALKERS)
+        [i < j and _are_joined(posterior, stretches[i], stretches[j]) for j in range(WARMUP_CHAINS)]
+        for i in range(WARMUP_CHAINS)
     ]
     count, labels = connected_components(np.array(joined), directed=False)
     if count == 1:
         return None
-    pilot = pilot._replace(x=np.column_stack([pilot.x[:, :-1], np.repeat(labels, len(walks[0].x))]))
+    pilot = pilot._replace(x=np.column_stack([pilot.x[:, :-1], np.repeat(labels, len(stretches[0].x))]))
     fits = []
     for label in range(count):
         own = pilot.rows(pilot.x[:, -1] == label)
         first = affine(own.moving.mean(0), own.moving.std(0))
-        fits.append(fitting.fit_affine(posterior, own, first, "auto", fitting.MIXED_REACH))
+        fits.append(fitting.fit_affine(posterior, own, first, "auto", fitting.WIDENING))
     return Transport([mixture(fits, np.ones(count))]), pilot

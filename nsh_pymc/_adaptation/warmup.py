@@ -1,32 +1,23 @@
-"""Warm-up: a few walkers find the target's mass, and growing windows of their draws refit the transport."""
+"""Warm-up: a few chains find the target's mass, and growing windows of their draws refit the transport."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._adaptation import fitting, walkers
-from nsh_pymc._adaptation.mass import Start, find_mass, rematch
-from nsh_pymc._adaptation.outskirts import unvisited_mass
+from nsh_pymc._adaptation import fitting, modes, pairs, tails, warmup_chains
+from nsh_pymc._adaptation.initialisation import Request, Start, between, initialise, margin, reselected
 from nsh_pymc._adaptation.separation import separated
+from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport.affine import Affine
-from nsh_pymc._transport.mixture import mixture
-from nsh_pymc._transport.posterior import WALKERS, Posterior
-from nsh_pymc._transport.transport import Draws, Transport
+from nsh_pymc._transport.mixture import components, labelled, mixture
+from nsh_pymc._transport.transport import Draws, Transport, join
 
-_WINDOWS = (0.025, 0.05, 0.1, 0.2, 0.4)  # Draws for each walker, as shares of `tune`; doubling, as in Stan.
-_SHORTEST_WINDOW = 12
-_DEPTHS = (6, 6, 7, 8, 8)  # Until the fit is good, a long trajectory teaches less than a refit.
-_NEAR_GAUSSIAN = 0.3  # The misfit below which neither more layers nor a third window repay their time.
-_NO_PROGRESS = 1.15  # Nor do windows, once the misfit on new draws is within this factor of a refit's own.
 _SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
 _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
 _WALLED = 0.05  # The share of moves leaving the support at which a target counts as walled.
 _WALL_MISFIT = 2.0  # Draws cannot show a wall, so that share's root adds to the misfit with this weight.
-_WORTH_VISITING = 3e-3  # Less unvisited mass than this is what a pilot leaves of any tail.
-# The scales of components that reach it. Neighbours overlap up to d of 10.
+# The scales of components that reach unvisited mass. Neighbours overlap up to d of 10.
 _WIDER = np.array([1.0, 3.0, 9.0])
-# Walkers that found no mode, and have gone this many times as far as their starts, never stop.
-_RUNAWAY = 1e8
 
 
 class Warmup(NamedTuple):
@@ -35,24 +26,30 @@ class Warmup(NamedTuple):
     Attributes
     ----------
     pilot, white
-        The last window's draws, walker by walker, in the model's coordinates and in white ones.
+        The last window's draws, chain by chain, in the model's coordinates and in white ones.
     step, outside
-        The walkers' step, and the share of their moves that left the support.
+        The chains' step, and the share of their moves that left the support.
     held_out_misfit
         The misfit of the transport before this one, on draws that it had not seen.
-    modes, unvisited, runaway
-        The separated modes; the share of the mass beyond the pilot; and whether the walkers ran off for good.
+    modes, multistart
+        The number of separated modes that hold mass, and the search that found them, if one was made.
+    extent
+        The size of the largest start.
+    unvisited, runaway
+        The share of the mass beyond the pilot, and whether the chains ran off for good.
     paired
-        Whether other step methods moved between the pilot's pairs of draws.
+        Whether the pilot comes in pairs of draws, between which the context moved.
     """
 
     transport: Transport
     pilot: Draws
     white: Draws
     step: float
-    outside: float
-    held_out_misfit: float
     modes: int
+    multistart: modes.Multistart | None
+    extent: float
+    outside: float = 0.0
+    held_out_misfit: float = np.inf
     unvisited: float = 0.0
     runaway: bool = False
     paired: bool = False
@@ -63,110 +60,196 @@ class Warmup(NamedTuple):
         return float(np.hypot(seen, _WALL_MISFIT * np.sqrt(self.outside)))
 
     @property
-    def reach(self) -> float:
-        return fitting.WALLED_REACH if self.outside > _WALLED else fitting.MIXED_REACH
+    def is_walled(self) -> bool:
+        return self.outside > _WALLED
+
+    @property
+    def widening(self) -> float:
+        return fitting.WALLED_WIDENING if self.is_walled else fitting.WIDENING
 
     @property
     def ends(self) -> np.ndarray:
-        """Where each walker stopped, in white coordinates."""
-        return self.white.x.reshape(WALKERS, -1, self.white.x.shape[1])[:, -1]
+        """Where each chain stopped, in white coordinates."""
+        return self.white.x.reshape(WARMUP_CHAINS, -1, self.white.x.shape[1])[:, -1].copy()
 
 
 def absorb(
-    posterior: Posterior, old: Warmup, pilot: Draws, reparametrize: bool, mixed: bool = True
+    posterior: Posterior, old: Warmup, pilot: Draws, reparametrize: bool, early: bool = False
 ) -> Warmup:
-    """Refit to new draws."""
+    """Refit to new draws, which are `early` if they cannot have mixed yet."""
+    if not posterior.d:
+        return old._replace(pilot=pilot, white=pilot)
+    if is_swept := posterior.context is Context.SWEEP:
+        move = warmup_chains.cautious(posterior, old.step, posterior.options.warmup.depths[0]).move
+        old, pilot = (
+            old._replace(paired=True),
+            pairs.paired(posterior, old.transport, move.resized(old.step), pilot),
+        )
     held_out = old.misfit(old.transport.whiten(pilot))
-    plain = fitting.is_structural(old.transport) and held_out < _NEAR_GAUSSIAN
-    layers = "structural" if plain or len(pilot.x) < _ROWS_FOR_LAYERS else "all"
-    reach = old.reach if mixed else fitting.UNMIXED_REACH
+    is_plain = fitting.is_structural(old.transport) and held_out < posterior.options.warmup.near_gaussian
+    # Under a sweep, layers that are learnt from draws alone would describe the marginal law.
+    layers = "structural" if is_plain or is_swept or len(pilot.x) < _ROWS_FOR_LAYERS else "all"
+    widening = fitting.EARLY_WIDENING if early else old.widening
     transport, white = fitting.refit(
-        posterior, pilot, old.transport, reach, layers=layers if reparametrize else "keep"
+        posterior, pilot, old.transport, widening, layers=layers if reparametrize else "keep"
     )
+    if is_swept and posterior.has_gradient:
+        transport = pairs.conditional(posterior, transport, pilot, widening)
+        white = transport.whiten(pilot)
     if not np.isfinite(white.logp.sum() + white.x.sum()):  # The draws have overflowed, or have not moved.
         transport, white = old.transport, old.transport.whiten(pilot)
     return old._replace(transport=transport, pilot=pilot, white=white, held_out_misfit=held_out)
 
 
 def _window(
-    posterior: Posterior, old: Warmup, length: int, depth: int, reparametrize: bool, mixed: bool = True
+    posterior: Posterior,
+    old: Warmup,
+    length: int,
+    depth: int,
+    reparametrize: bool,
+    early: bool = False,
+    starts: np.ndarray | None = None,
 ) -> Warmup:
-    explorer = walkers.cautious(posterior, old.step, depth)
-    walks = walkers.walk(posterior, [old.transport] * WALKERS, [explorer] * WALKERS, old.ends, length)
-    pilot = walkers.in_model(posterior, old.transport, np.concatenate([walk.z for walk in walks]))
-    old = old._replace(step=walkers.typical_step(walks), outside=float(np.mean([w.outside for w in walks])))
-    return absorb(posterior, old, pilot, reparametrize, mixed)
+    """Run the chains on, or from other white `starts`, and refit."""
+    adapting, starts = (
+        warmup_chains.cautious(posterior, old.step, depth, warmup_chains.SWEEP_GAIN),
+        old.ends if starts is None else starts,
+    )
+    stretches = warmup_chains.run_each(
+        posterior, [old.transport] * WARMUP_CHAINS, [adapting] * WARMUP_CHAINS, starts, length
+    )
+    pilot = warmup_chains.in_model(
+        posterior, old.transport, np.concatenate([stretch.z for stretch in stretches])
+    )
+    old = old._replace(
+        step=warmup_chains.typical_step(stretches), outside=float(np.mean([w.outside for w in stretches]))
+    )
+    runaway = tails.is_improper(posterior, pilot, old.extent, old.modes > 0)
+    return absorb(posterior, old._replace(runaway=runaway), pilot, reparametrize and not runaway, early)
 
 
-def _reach_outskirts(posterior: Posterior, warmup: Warmup, length: int, may_jump: bool) -> Warmup:
-    """Look for mass that the walkers missed. If there is some, add wider components, and walk again."""
-    *outer, fit = warmup.transport
-    if not isinstance(fit, Affine):
+def _with_tails(posterior: Posterior, warmup: Warmup, request: Request) -> Warmup:
+    """Look for mass that the chains missed. If there is some, add wider components, and run them again."""
+    options = posterior.options.warmup
+    if (
+        posterior.context is Context.SWEEP
+        or warmup.runaway
+        or not isinstance(fit := warmup.transport[-1], Affine)
+    ):
         return warmup
-    unvisited = unvisited_mass(posterior, warmup.transport, warmup.white)
-    if not (may_jump and unvisited > _WORTH_VISITING):
+    unvisited = tails.unvisited_mass(posterior, warmup.transport, warmup.white)
+    if unvisited > options.unvisited and not options.tail_search:
+        return warmup
+    if not (request.may_jump and unvisited > options.unvisited):
         return warmup._replace(unvisited=unvisited)
     weights = np.where(_WIDER > 1, unvisited / (len(_WIDER) - 1), 1)
-    transport = Transport([*outer, mixture([fit.rescaled(factor) for factor in _WIDER], weights)])
+    transport = Transport([*warmup.transport[:-1], mixture([fit.rescaled(f) for f in _WIDER], weights)])
     warmup = warmup._replace(transport=transport, unvisited=0.0)
     for _ in range(2):  # The first window finds the weights, and the second draws by them.
-        warmup = _window(posterior, warmup, length, _DEPTHS[-1], reparametrize=False)
+        warmup = _window(posterior, warmup, request.length(options.windows[-2]), options.depths[-1], False)
     return warmup
 
 
-def _begun(posterior: Posterior, start: Start) -> Warmup:
-    white = Draws(start.z, np.zeros((WALKERS, posterior.d)), np.zeros(WALKERS))
-    return Warmup(start.transport, white, white, start.step, 0.0, held_out_misfit=np.inf, modes=start.modes)
+def _begun(posterior: Posterior, start: Start, multistart: modes.Multistart | None, extent: float) -> Warmup:
+    white = Draws(start.z, np.zeros((WARMUP_CHAINS, posterior.d)), np.zeros(WARMUP_CHAINS))
+    return Warmup(start.transport, white, white, start.step, start.modes, multistart, extent)
 
 
-def _parted(posterior: Posterior, warmup: Warmup) -> Warmup:
-    """With a mixture, if the walkers prove to be in different modes."""
-    if not (found := separated(posterior, warmup.pilot)):
+def _with_separate_chains(posterior: Posterior, warmup: Warmup) -> Warmup:
+    """With a mixture, if the chains prove to be in different modes."""
+    if not ((found := separated(posterior, warmup.pilot)) and posterior.options.modes.separation):
         return warmup
     transport, pilot = found
-    count, white = walkers.components(transport), transport.whiten(pilot)
+    count, white = components(transport), transport.whiten(pilot)
     return warmup._replace(transport=transport, pilot=pilot, white=white, modes=count, held_out_misfit=np.inf)
 
 
-def _mixes(white: Draws) -> bool:
-    """Whether every coordinate's lag-1 correlation is low. If not, a fit has seen too little to be judged."""
-    jumps = np.diff(white.moving.reshape(WALKERS, -1, white.moving.shape[1]), axis=1)
-    return bool((np.mean(jumps**2, axis=(0, 1)) > 2 * (1 - _SLOW) * white.moving.var(0)).all())
+def _is_finished(posterior: Posterior, warmup: Warmup, index: int) -> bool:
+    """Whether another window would cost more than it could save, and the chains move well enough to tell.
+
+    What a window can save goes as the misfit's square, and what it costs as its length.
+    """
+    options, x = posterior.options.warmup, warmup.white.moving
+    enough = options.near_gaussian * np.sqrt(options.windows[index] / options.windows[1])
+    enough = max(enough, options.no_progress * warmup.misfit()) if index > 1 else enough
+    if not (index > 0 and warmup.held_out_misfit < enough):
+        return False
+    jumps = np.diff(x.reshape(WARMUP_CHAINS, -1, posterior.d), axis=1)
+    return bool((np.mean(jumps**2, axis=(0, 1)) > 2 * (1 - _SLOW) * x.var(0)).all())
 
 
-def _length(share: float, tune: int) -> int:
-    return max(_SHORTEST_WINDOW, round(share * tune))
-
-
-@np.errstate(all="ignore")
-def warm_up(
-    posterior: Posterior, starts: np.ndarray, tune: int, reparametrize: bool, may_jump: bool
-) -> Warmup:
-    """Spend at most about `tune` draws of each walker."""
-    first = _length(_WINDOWS[0], tune)
-    warmup = _begun(posterior, find_mass(posterior, starts, first, may_jump))
-    for index, (share, depth) in enumerate(zip(_WINDOWS, _DEPTHS, strict=True)):
-        warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=index > 0)
-        is_unimodal = walkers.components(warmup.transport) == 1
-        if is_unimodal and (start := rematch(posterior, warmup.transport, warmup.white, first)):
-            warmup = _begun(posterior, start._replace(modes=warmup.modes))
-            warmup = _window(posterior, warmup, _length(share, tune), depth, reparametrize, mixed=False)
-        if may_jump and index > 1 and is_unimodal:
-            warmup = _parted(posterior, warmup)
-        # What a window can save goes as the misfit's square, and what it costs as its length.
-        enough = _NEAR_GAUSSIAN * np.sqrt(share / _WINDOWS[1])
-        enough = max(enough, _NO_PROGRESS * warmup.misfit()) if index > 1 else enough
-        if index > 0 and warmup.held_out_misfit < enough and _mixes(warmup.white):
+def _windows(posterior: Posterior, warmup: Warmup, request: Request) -> Warmup:
+    options = posterior.options.warmup
+    for index, (share, depth) in enumerate(zip(options.windows, options.depths, strict=True)):
+        posterior.monitor.phase(f"Warming up, window {index + 1}")
+        length = request.length(share)
+        warmup = _window(posterior, warmup, length, depth, request.reparametrize, early=index == 0)
+        if warmup.runaway:
             break
-    bound = _RUNAWAY * (1 + np.abs(starts).max())
-    runaway = not warmup.modes and not np.abs(warmup.pilot.moving).max() < bound
-    length = _length(_WINDOWS[-2], tune)
-    return _reach_outskirts(posterior, warmup._replace(runaway=runaway), length, may_jump and not runaway)
+        if posterior.context is Context.SWEEP:  # The tests below do not see whether the context has settled.
+            continue
+        if components(warmup.transport) == 1:
+            if start := reselected(
+                posterior, warmup.transport, warmup.white, request.length(options.windows[0])
+            ):
+                warmup = _begun(
+                    posterior, start._replace(modes=warmup.modes), warmup.multistart, warmup.extent
+                )
+                warmup = _window(posterior, warmup, length, depth, request.reparametrize, early=True)
+            if request.may_jump and index > 1:
+                warmup = _with_separate_chains(posterior, warmup)
+        if _is_finished(posterior, warmup, index):
+            break
+    return warmup
 
 
 @np.errstate(all="ignore")
-def prolong(posterior: Posterior, warmup: Warmup, tune: int, reparametrize: bool, may_jump: bool) -> Warmup:
-    """Spend about `tune` more draws of each walker."""
-    for share in _WINDOWS[-1], 1 - _WINDOWS[-1]:
-        warmup = _window(posterior, warmup, _length(share, tune), _DEPTHS[-1], reparametrize)
-    return _reach_outskirts(posterior, warmup, _length(_WINDOWS[-2], tune), may_jump)
+def with_modes_among(posterior: Posterior, warmup: Warmup, draws: Draws, request: Request) -> Warmup | None:
+    """If some draws have come upon a new mode: the warm-up made again, with a component for each mode."""
+    if not (known := warmup.multistart) or warmup.runaway:
+        return None
+    found, white = modes.among(posterior, known, draws), warmup.white
+    least = np.mean(white.logp + np.vecdot(white.moving, white.moving) / 2) - margin(posterior)
+    heavy = [mode for mode in found.modes if mode.log_mass > least]
+    if len(heavy) < 2 or {*map(id, heavy)} <= {*map(id, known.modes)}:
+        return None
+    if not request.may_jump:
+        return warmup._replace(modes=len(heavy), multistart=found)
+    start = between(posterior, found.layers, heavy)
+    return _windows(posterior, _begun(posterior, start, found, warmup.extent), request)
+
+
+@np.errstate(all="ignore")
+def warm_up(posterior: Posterior, starts: np.ndarray, request: Request) -> Warmup:
+    """From points (chain, width) of the model."""
+    posterior.monitor.phase("Finding the mass")
+    start, multistart = initialise(posterior, starts, request)
+    warmup = _windows(posterior, _begun(posterior, start, multistart, 1 + np.abs(starts).max()), request)
+    warmup = with_modes_among(posterior, warmup, warmup.pilot, request) or warmup
+    return _with_tails(posterior, warmup, request)
+
+
+@np.errstate(all="ignore")
+def prolong(posterior: Posterior, warmup: Warmup, request: Request, failed: Draws | None) -> Warmup:
+    """Spend about `tune` more draws of each chain, after learning from those of a run that `failed`.
+
+    Half of the chains start where that run went and the pilot had not, which is where a run gets stuck.
+    """
+    options, x = posterior.options.warmup, warmup.transport.forward(warmup.ends)
+    posterior.monitor.phase("Warming up further")
+    if failed:
+        failed = failed._replace(x=labelled(warmup.transport, failed.x, posterior.rng))
+        distances = tails.distances(warmup.transport.whiten(failed))
+        is_new = tails.is_outside(failed.logp, distances, warmup.pilot.logp, tails.distances(warmup.white))
+        new = tails.some_of(is_new, WARMUP_CHAINS // 2)
+        x[: len(new)], both = failed.x[new], join([failed, warmup.pilot])
+        warmup = absorb(
+            posterior, warmup, both.rows(slice(len(both.x) % WARMUP_CHAINS, None)), request.reparametrize
+        )
+    starts: np.ndarray | None = warmup.transport.inverse(x)
+    for share in options.windows[-1], 1 - options.windows[-1]:
+        warmup = _window(
+            posterior, warmup, request.length(share), options.depths[-1], request.reparametrize, starts=starts
+        )
+        starts = None
+    return _with_tails(posterior, warmup, request)

@@ -7,8 +7,8 @@ whose direction crosses it.
 import numpy as np
 
 from nsh_pymc._decoding.decoder import Coordinates
+from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.affine import Affine
-from nsh_pymc._transport.posterior import Posterior
 from nsh_pymc._transport.transport import Draws, Transport
 
 _STEP = 0.3  # In sds. A few thousand such steps cross any wall that would bias a mean by 0.01 sd.

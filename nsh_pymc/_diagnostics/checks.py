@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nsh_pymc._diagnostics.batches import BATCHES, effective_draws
+from nsh_pymc._results import Finding
 
 Stats = Mapping[str, Any]
 NameOf = Callable[[int], str]
@@ -24,6 +25,9 @@ _STUCK = 0.97  # The share of refused moves.
 _USUAL_REFUSALS = 0.2  # Refusals cluster, so stays are judged as if there were at least this share.
 # An overlong stay exceeds chance by this, and is this share of the run.
 _STAY_FACTOR, _STAY_SHARE = 5.0, 0.001
+_FAR_OUT = 0.975  # The quantile of a draw's distance beyond which it counts as staying in a tail.
+_CUT_SHORT = 0.05  # The share of trajectories that may reach the greatest depth, as in PyMC.
+_REFUSED = 0.5  # The share that may end at a refused step. Sound runs on the hard targets reach half that.
 _SILENT_NOISE, _SILENT_VARIANCE = 0.05, 0.01
 _SUSPECT = 0.7  # Variables are named whose shift at the divergences is at least this share of the largest.
 
@@ -35,29 +39,29 @@ class SamplingWarning(UserWarning):
 class Problem(str):
     """A message, with the `columns` of the draws that it concerns (none: the whole run).
 
-    A safer sampler may cure a problem that is `curable`. `diverged` asks for shorter steps, and `shortfall`
-    is the factor by which the run is too short.
+    A safer sampler may cure a problem that has a `finding`. `shortfall` is the factor by which the run is too
+    short.
     """
 
     columns: tuple[int, ...]
-    curable: bool
-    diverged: bool
+    finding: Finding
     shortfall: float
 
     def __new__(
         cls,
         message: str,
         columns: Iterable[int] = (),
-        curable: bool = False,
-        diverged: bool = False,
+        finding: Finding = Finding.NONE,
         shortfall: float = 1.0,
     ) -> Self:
         self = super().__new__(cls, message)
-        self.columns = tuple(columns)
-        self.curable = curable
-        self.diverged = diverged
-        self.shortfall = shortfall
+        self.columns, self.finding, self.shortfall = tuple(columns), finding, shortfall
         return self
+
+    @property
+    def headline(self) -> str:
+        """What was found, as a sentence, without its explanation."""
+        return self.split(": ")[0] + "."
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -70,7 +74,10 @@ def _is_exact(stats: Stats) -> bool:
 
 
 def _names(columns: np.ndarray, name_of: NameOf) -> str:
-    names = list(dict.fromkeys(name_of(column) for column in columns))
+    return _listed(list(dict.fromkeys(name_of(column) for column in columns)))
+
+
+def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (
         len(names) > _MOST_NAMED
     )
@@ -126,7 +133,14 @@ def tuning_problems(stats: Stats) -> list[Problem]:
             "ESS or the predicted bias says. The default settings take a robust kernel, if the model has a "
             "gradient."
         )
-        found.append(Problem(message, curable=True))
+        found.append(Problem(message, finding=Finding.FAR_FROM_ITS_FIT))
+    if np.any(stats.get("lost_mass", False)):
+        message = (
+            "These draws lack a region that an earlier attempt found: chains that start there stay long, so "
+            "it may hold much of the posterior. Look for a narrow mode or neck in the model, such as a spike "
+            "in a prior, and widen it or sum it out."
+        )
+        found.append(Problem(message, finding=Finding.LOST_MASS))
     if (
         not _is_exact(stats)
         and np.min(stats["n"]) <= 2
@@ -142,6 +156,15 @@ def tuning_problems(stats: Stats) -> list[Problem]:
             )
         )
     return found
+
+
+def frozen_problems(names: list[str]) -> list[Problem]:
+    """Discrete elements that never had a choice would pass every check of their draws."""
+    message = (
+        f"No other value of {_listed(names)} was possible, one or two elements at a time: unless the data "
+        "fix it, a hard constraint has frozen the chains. Compute the constrained variable from the others."
+    )
+    return [Problem(message)] if names else []
 
 
 def _divergences(values: np.ndarray, stats: Stats, name_of: NameOf) -> list[Problem]:
@@ -165,17 +188,21 @@ def _divergences(values: np.ndarray, stats: Stats, name_of: NameOf) -> list[Prob
         "density is undefined, constrain the variable or return -inf. Otherwise raise target_accept, or "
         "tighten the prior."
     )
-    return [Problem(message, curable=True, diverged=True)]
+    return [Problem(message, finding=Finding.DIVERGENCES)]
 
 
-def _longest_stay(x: np.ndarray) -> tuple[int, float]:
-    """The most consecutive equal draws in `x` (chain, draw), and the share of draws that repeat."""
-    moved = np.ones(x.shape, bool)
-    moved[:, 1:] = x[:, 1:] != x[:, :-1]
+def _longest_stay(distance: np.ndarray) -> tuple[int, float]:
+    """The most consecutive draws (chain, draw) that are equal or far out, and the share of draws that repeat.
+
+    A chain that creeps about in a tail is as stuck as one that stands still.
+    """
+    moved, rank = np.ones(distance.shape, bool), int(_FAR_OUT * distance.size)
+    moved[:, 1:] = distance[:, 1:] != distance[:, :-1]
+    repeats = 1 - moved[:, 1:].mean()
+    is_near = ~(distance > np.partition(distance.ravel(), rank)[rank])
+    moved[:, 1:] &= is_near[:, 1:] | is_near[:, :-1]
     [starts] = moved.ravel().nonzero()
-    return int((starts[1:] - starts[:-1]).max(initial=x.size - starts[-1])), (x.size - len(starts)) / (
-        x.size - len(x)
-    )
+    return int((starts[1:] - starts[:-1]).max(initial=distance.size - starts[-1])), float(repeats)
 
 
 def _sticking(distance: np.ndarray) -> list[Problem]:
@@ -186,12 +213,36 @@ def _sticking(distance: np.ndarray) -> list[Problem]:
     remedy = "Let the method and its parameters be tuned afresh, or raise target_accept."
     if repeats > _STUCK:
         message = f"The chains are stuck, refusing {repeats:.0%} of their moves: the parameters do not suit"
-        return [Problem(f"{message} this posterior. {remedy}", curable=True, diverged=True)]
+        return [Problem(f"{message} this posterior. {remedy}", finding=Finding.STUCK_CHAINS)]
     by_chance = np.log(distance.size) / -np.log(max(repeats, _USUAL_REFUSALS))
     if stay > max(_STAY_FACTOR * by_chance, _STAY_SHARE * distance.size):
         message = f"A chain stuck for {stay} draws: the tails are probably wrong, whatever the ESS says."
-        return [Problem(f"{message} {remedy}", curable=True, diverged=True)]
+        return [Problem(f"{message} {remedy}", finding=Finding.STUCK_CHAINS)]
     return []
+
+
+def _trajectories(stats: Stats) -> list[Problem]:
+    """No-U-turn trajectories that ended before their U-turn, whether ours or PyMC's."""
+    found = []
+    cut_short, refused = (
+        np.atleast_3d(stats[name]).sum(2).mean() if name in stats else 0.0
+        for name in ("reached_max_treedepth", "refused_steps")
+    )
+    if cut_short > _CUT_SHORT:
+        found.append(
+            Problem(
+                f"{cut_short:.0%} of the draws reached the maximum tree depth: the posterior is far longer "
+                "in some direction than its fit, and the chains explore that slowly. Tighten the priors of "
+                "variables that the data leave free, or reparametrise them."
+            )
+        )
+    if refused and (refused := refused / np.max(stats.get("repeats", 1))) > _REFUSED:
+        message = (
+            f"{refused:.0%} of the trajectories ended at a refused step: the posterior's scale changes "
+            "within one step, and the chains may miss its narrowest parts. Raise target_accept."
+        )
+        found.append(Problem(message, finding=Finding.REFUSED_STEPS))
+    return found
 
 
 def _allowance(values: np.ndarray) -> np.ndarray:
@@ -218,7 +269,7 @@ def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
         f"{worth:.0f} for its mean, spread or tails. About {needed:,.0f} draws a chain should do; "
         f"target_ess={_ENOUGH} goes on until they have."
     )
-    return [Problem(message, slow.tolist(), curable=True, shortfall=_MARGIN * enough / score[slow[0]])]
+    return [Problem(message, slow.tolist(), Finding.SLOW_MIXING, _MARGIN * enough / score[slow[0]])]
 
 
 def problems(
@@ -231,7 +282,7 @@ def problems(
             sizes = np.nan_to_num(np.abs(values).max((0, 1)), nan=np.inf)
             columns = np.flatnonzero(sizes >= np.sqrt(sizes.max()))
             return [Problem(found[0].replace(":", f" in {_names(columns, name_of)}:", 1), columns.tolist())]
-        found += _divergences(values, stats, name_of)
+        found += _divergences(values, stats, name_of) + _trajectories(stats)
         if "distance" in stats:  # Several of our step methods in one run add an axis.
             for distance in np.atleast_3d(stats["distance"]).transpose(2, 0, 1):
                 found += _sticking(distance)

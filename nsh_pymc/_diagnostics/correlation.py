@@ -30,7 +30,7 @@ def _first(flags: np.ndarray) -> np.ndarray:
     return (~np.logical_or.accumulate(flags, axis=-1)).sum(-1)
 
 
-def _reach(covariance: np.ndarray, total: int) -> np.ndarray:
+def _cutoff(covariance: np.ndarray, total: int) -> np.ndarray:
     """The lag by which correlation has died, by both Geyer's (1992) rule and Politis's (2003).
 
     The first sees a faint, slow decay; the second sees the oscillation of a chain that is not reversible.
@@ -49,14 +49,14 @@ class Correlation:
     def __init__(self, x: np.ndarray) -> None:
         chains, length = x.shape[-2:]
         raw, total = autocovariance(x), chains * length
-        reach = _reach(raw, total)
+        cutoff = _cutoff(raw, total)
         self.lag1 = (raw[..., 1] if length > 1 else np.nan) / raw[..., 0]
-        self.has_died = (reach < length - 1) & (total >= ENOUGH_DRAWS)
+        self.has_died = (cutoff < length - 1) & (total >= ENOUGH_DRAWS)
         """Whether the chains are long enough to speak for lags beyond their length."""
 
         # A flat-topped taper: a sharp cut would leave more noise than an antithetic chain's whole variance.
         lags = np.arange(length)
-        taper = np.clip(2 - lags / np.maximum(reach, 1)[..., None], 0, 1) * np.where(lags, 2, 1)
+        taper = np.clip(2 - lags / np.maximum(cutoff, 1)[..., None], 0, 1) * np.where(lags, 2, 1)
         counts = taper * (1 - lags / length)
         # Centring took the variance of the grand mean from every lag.
         spare = total - counts.sum(-1)

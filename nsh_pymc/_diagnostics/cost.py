@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from nsh_pymc._arguments import whole
 from nsh_pymc._diagnostics.bias import biases
@@ -14,7 +15,7 @@ from nsh_pymc._diagnostics.correlation import ENOUGH_DRAWS, Correlation
 from nsh_pymc._diagnostics.draws import Coords, blocks, group, real, select, series, statistics, width
 from nsh_pymc.theory._stationary import gaussian_moments
 
-Moments = Mapping[str, tuple[Any, Any]]
+Moments = Mapping[str, tuple[ArrayLike, ArrayLike]]
 
 _ENOUGH_WINDOWS = 50
 _HIGHEST_ORDER = 20  # A Gaussian's cost at this order already rests on draws six sds out, which no run holds.

@@ -14,7 +14,7 @@ from arviz_stats.base import array_stats
 
 from nsh_pymc._arguments import one_of
 from nsh_pymc._diagnostics.bias import biases
-from nsh_pymc._diagnostics.checks import problems, warn
+from nsh_pymc._diagnostics.checks import Problem, problems, warn
 from nsh_pymc._diagnostics.cost import Elements, Moments, check_order, elements
 from nsh_pymc._diagnostics.decoded import fallback_note, recorded
 from nsh_pymc._diagnostics.decoded_cost import decoder_columns
@@ -33,6 +33,7 @@ from nsh_pymc._diagnostics.draws import (
 from nsh_pymc._diagnostics.reasons import explain
 from nsh_pymc._diagnostics.rounding import rounder
 from nsh_pymc._diagnostics.table import Summary, finding, joined
+from nsh_pymc._results import Finding
 
 _WITH_COST = ("all", "diagnostics", "all_median", "diagnostics_median")
 _KINDS = (*_WITH_COST, "stats", "stats_median", "mc_diagnostics")
@@ -90,6 +91,16 @@ def _finite_n(block: Elements, n: int) -> pd.DataFrame:
     )
 
 
+def _cures(attrs: Mapping[Any, Any], stats: Mapping[str, np.ndarray]) -> list[str]:
+    """Why a run was tuned or made again. A step method can record that only as the flags in a statistic."""
+    if "cure_reasons" in attrs:
+        reasons = [f"Cure {i}: {reason}" for i, reason in enumerate(attrs["cure_reasons"].splitlines(), 1)]
+        return [*filter(None, map(attrs.get, ("compiler_mismatch", "retuned"))), *reasons]
+    cured = Finding(int(np.bitwise_or.reduce(np.ravel(stats.get("cured", 0)).astype(int))))
+    words = ", ".join(str(flag.name).lower().replace("_", " ") for flag in cured)
+    return [f"A trial run failed its checks, and was cured: {words}."] if cured else []
+
+
 def summary(
     tree: xr.DataTree,
     *,
@@ -139,7 +150,8 @@ def summary(
     Warns
     -----
     SamplingWarning
-        If the draws should not be trusted. The messages are also in ``attrs["warnings"]``.
+        If the draws should not be trusted. The messages are also in ``attrs["warnings"]``, and the reason
+        for each cure is in ``attrs["cures"]``.
     """
     one_of("kind", kind, _KINDS)
     one_of("ci_kind", ci_kind, (None, "eti", "hdi"))
@@ -169,15 +181,18 @@ def summary(
     bias_notes = [bias.note for name, bias in biases(stats, draws).items() for _ in range(width(draws[name]))]
     for own, note in zip(notes, bias_notes, strict=True):
         own.append(note)
+    recorded_attrs = tree["posterior"].attrs
     found = problems(values, stats, names.__getitem__)
+    found += map(Problem, recorded_attrs.get("sampler_warnings", "").splitlines())
     for message in found:
         for row in message.columns or range(len(names)):
             notes[row].append(finding(message))
 
     table = rounded(table).assign(notes=[joined(own) for own in notes]).set_axis(names)
     remarks = [] if np.all(stats.get("exact", True)) or all(bias_notes) else [_INHERITED]
-    result = Summary.of(table, automatic_digits=round_to == "auto", remarks=remarks)
+    cures = _cures(recorded_attrs, stats)
+    result = Summary.of(table, automatic_digits=round_to == "auto", remarks=remarks + cures)
     messages = list(dict.fromkeys(map(str, found)))
-    result.attrs = {"n": n, "warnings": messages}
+    result.attrs = {"n": n, "warnings": messages, "cures": cures}
     warn(messages)
     return result

@@ -1,52 +1,55 @@
 """Whole chains, compiled."""
 
+import logging
 import os
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from numbers import Real
-from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.initial_point import StartDict
+from pymc.util import RandomState
 
-from nsh_pymc._adaptation import recentre
-from nsh_pymc._adaptation.choose import Tuning, eligible, papers_chain
-from nsh_pymc._adaptation.cure import Failure, tune_until_sound
-from nsh_pymc._adaptation.forecast import GAUSSIAN
+from nsh_pymc._adaptation.choose import eligible
 from nsh_pymc._adaptation.settings import Settings
-from nsh_pymc._adaptation.starts import jittered
-from nsh_pymc._adaptation.warmup import Warmup, warm_up
-from nsh_pymc._arguments import names, whole
+from nsh_pymc._arguments import names, one_of, whole
+from nsh_pymc._compiler.check import Schedule
 from nsh_pymc._diagnostics.checks import Problem, warn
-from nsh_pymc._drivers import mixed
-from nsh_pymc._drivers.compiled_run import Run, check_memory
+from nsh_pymc._drivers.binding import posterior_of
+from nsh_pymc._drivers.call import Call, Request
+from nsh_pymc._drivers.compiled_run import check_memory
 from nsh_pymc._drivers.idata import Additions
-from nsh_pymc._drivers.kept import Kept
+from nsh_pymc._drivers.kept import DEFAULT_TUNE, Kept
 from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
-from nsh_pymc._drivers.runs import Chains, failure, posterior_of, settled
+from nsh_pymc._drivers.runs import Chains
 from nsh_pymc._model.mixed.density import density_of
 from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 from nsh_pymc._native.threads import workers
+from nsh_pymc._options import Options
+from nsh_pymc._posterior.monitor import Monitor
+from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior, Report
 from nsh_pymc._results import DECODED, STAMP
-from nsh_pymc._transport.mixed import MixedPosterior
-from nsh_pymc._transport.posterior import WALKERS, Posterior, Report
 from nsh_pymc._transport.transport import apply
 
+_LOG = logging.getLogger("nsh_pymc")
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
-_CHAINS, _TUNE, _CORES = 4, 1000, min(os.cpu_count() or 1, WALKERS)
+_CHAINS, _CORES = 4, min(os.cpu_count() or 1, WARMUP_CHAINS)
 
 
-def _scored(settings: Settings, outputs: Outputs) -> np.ndarray:
-    """The columns that are tuned for. A call with `reuse_tuning` may keep fewer variables than were named."""
-    return outputs.columns([name for name in settings.tune_for or () if name in outputs.layout])
+def _interruption(chains: int, draws: int) -> Problem:
+    return Problem(
+        f"The run was interrupted: this result has {chains} chains of {draws:,} draws, and any cure that was "
+        "under way has not been made. Sample again, and let it finish."
+    )
 
 
 class Sampler:
@@ -55,6 +58,8 @@ class Sampler:
     It can be pickled, with its tuning and its chains' positions. The copy has its own `model`, and compiles
     that at its first call.
     """
+
+    _options = Options()
 
     def __init__(self, model: pm.Model | None, for_reuse: bool, rewrites: bool) -> None:
         self._for_reuse = for_reuse
@@ -71,8 +76,9 @@ class Sampler:
     def _read(self, model: pm.Model, rewrites: bool) -> None:
         self._density = density_of(model, rewrites)
         self._hierarchy = Hierarchy(self._density)
-        self._outputs: dict[Any, tuple[Outputs, int]] = {}
+        self._outputs: dict[tuple[str, ...] | None, tuple[Outputs, int]] = {}
         self._last: Kept | None = None
+        self._checks = Schedule()
         self._live: dict[tuple[Outputs, int], Chains] = {}
         """The last call's chains, ready to go on with the same outputs and the same version of the data."""
 
@@ -121,14 +127,14 @@ class Sampler:
         tune: int | None = None,
         chains: int | None = None,
         cores: int | None = None,
-        initvals: Any = None,
+        initvals: StartDict | Sequence[StartDict | None] | None = None,
         var_names: Sequence[str] | None = None,
-        random_seed: Any = None,
+        random_seed: RandomState = None,
         progressbar: bool = True,
         quiet: bool = False,
         compute_convergence_checks: bool = True,
         idata_kwargs: Mapping[str, Any] | None = None,
-        reuse_tuning: bool = False,
+        reuse_tuning: bool | Literal["always"] = False,
     ) -> xr.DataTree:
         """Sample the model on its data as they are now, with the keywords and the result of `nsh.sample`.
 
@@ -136,7 +142,8 @@ class Sampler:
         ----------
         reuse_tuning
             Continue the last call's chains with its parameters and no warm-up. After `pm.set_data`, the fit
-            is recentred first.
+            is moved and rescaled first, and checked. If it will not do, the sampler is tuned again, and the
+            attribute `retuned` says why. "always" is for a deadline: it never tunes, and warns instead.
         """
         settings = Settings(
             n=n,
@@ -154,7 +161,9 @@ class Sampler:
             decoder=decoder,
             tune_for=names(tune_for),
         )
-        draws, tune = whole("draws", draws), _TUNE if tune is None else whole("tune", tune, 0)
+        draws, tune = whole("draws", draws), None if tune is None else whole("tune", tune, 0)
+        if isinstance(reuse_tuning, str):
+            one_of("reuse_tuning", reuse_tuning, (False, True, "always"))
         chains = whole("chains", chains) if chains is not None else None
         cores = whole("cores", cores) if cores is not None else _CORES
         if target_ess is not None and not (isinstance(target_ess, Real) and 0 < target_ess < inf):
@@ -162,98 +171,98 @@ class Sampler:
         if self._density.is_outdated():
             self._read(self.model, self._density.rewrites)
         additions = Additions(self.model, idata_kwargs, var_names) if idata_kwargs else None
-        density = self._density
         outputs = self._current_outputs(additions.var_names if additions else var_names)
-        version, kept = self._version, self._last if reuse_tuning else None
+        kept = self._last if reuse_tuning else None
         if reuse_tuning and not kept:
             raise ValueError(
                 "There is no tuning to reuse for this model as it now is: sample once without reuse_tuning."
             )
         if kept:
-            kept.check(settings, chains, version)
-            settings, chains = kept.settings, len(kept.positions)
+            kept.check(settings, chains)
+            settings, chains, tune = kept.settings, len(kept.positions), kept.tune if tune is None else tune
         else:
             settings, chains = replace(settings, n=n or draws), chains or _CHAINS
+            tune = DEFAULT_TUNE if tune is None else tune
             outputs.columns(settings.tune_for)
         check_memory(chains, draws, outputs.width * (1 + len(DECODED) * settings.decodes))
 
         rng = np.random.default_rng(random_seed)
-        seed = rng.integers(2**63, size=2)  # For a generator that can spawn, which the user's may not.
-        live = self._live.pop((outputs, version), None) if kept else None
-        self._live.clear()
-        guard = live.posterior.guard if live else Guard()
-        with guard, workers(cores, progressbar and not quiet, guard) as pool:
-            if live:
-                posterior, expand = live.posterior, live.outputs
-                posterior.n_evals, live.stale = 0, True
-            else:
-                own = np.random.default_rng(seed)
-                posterior, expand = self._bind(settings, outputs, chains * draws, tune, guard, own)
-            posterior.runner, began = pool.run, perf_counter()
-
-            def draw(ready: Chains) -> tuple[Run, list[Problem]]:
-                run = Run(ready, draws, outputs, pool)
-                return run, run.problems()
-
-            if kept:
-                if not live:
-                    kept = kept.recentred(posterior, version, density.explain)
-                    live = Chains(
-                        posterior, kept.tuning_for(posterior, outputs.layout), kept.positions, expand
-                    )
-                live.reseed(rng)
-                run, found = draw(live)
-            else:
-                pool.track("Warming up")
-                centres = mixed.starting_points(posterior, *density.starts(initvals, chains, posterior.rng))
-                starts = jittered(posterior, *centres, density.explain)
-                kept, run, found = self._tune_and_draw(
-                    posterior, settings, starts, tune, outputs, expand, draw
-                )
-            if target_ess:
-                run.extend(target_ess, _scored(settings, outputs))
-                found = run.problems()
-            others = run.decoded()
-            if kept.reference is not None:
-                others["reference_draws"] = apply(expand, kept.reference, outputs.width)[0][None]
-        self._last = kept._replace(
-            positions=run.chains.positions, seconds_per_evaluation=posterior.seconds_per_evaluation
-        )
-        if not run.interrupted:
-            self._live[outputs, version] = run.chains
-
-        if isinstance(posterior, MixedPosterior):
-            self._last = self._last._replace(proposals=posterior.proposals)
-            found += mixed.frozen(posterior)
-        if found and kept.tuned_version != kept.centred_version:
-            found.append(Problem("The tuning was made for other data: sample without reuse_tuning first."))
-        attrs = run.attributes() | {
-            "sampling_time": perf_counter() - began,
-            "tuning_steps": 0 if reuse_tuning else tune,
-            "warnings": "\n".join(found),
-        }
-        if compute_convergence_checks and not quiet:
-            warn(found)
-        tree = outputs.tree(run.record.values, run.chains.statistics(run.record), attrs, others)
+        request = Request(settings, draws, chains, tune, initvals, target_ess, reuse_tuning != "always")
+        while True:
+            call = self._call(request, outputs, kept, rng, cores, progressbar and not quiet)
+            # The check takes milliseconds, so it is made ever more rarely, and never on reused tuning.
+            is_due = (call.tuned_for or not kept) and self._checks.is_due()
+            if not (is_due and (mismatch := call.mismatch())):
+                break
+            _LOG.warning("%s The run is made again.", mismatch)
+            kept, self._checks = None, Schedule()
+        tree, found = self._result(call)
+        if not quiet:
+            warn(found if compute_convergence_checks else found[: tree["posterior"].attrs["interrupted"]])
         return additions.add_to(tree) if additions else tree
 
-    def _bind(
+    def _call(
         self,
-        settings: Settings,
+        request: Request,
         outputs: Outputs,
-        draws: int,
-        tune: int,
-        guard: Guard,
+        kept: Kept | None,
         rng: np.random.Generator,
+        cores: int,
+        progressbar: bool,
+    ) -> Call:
+        """Sample, going on from what was `kept` if anything was."""
+        own = rng.integers(2**63, size=2)  # The seed of a generator that can spawn, which the user's may not.
+        live = self._live.pop((outputs, self._version), None) if kept else None
+        self._live.clear()
+        guard = live.posterior.guard if live else Guard()
+        with guard, workers(cores, progressbar, guard) as pool:
+            if live and kept:
+                posterior, expand = live.posterior, live.outputs
+                posterior.n_evals, live.stale = 0, True
+                if kept.tuned_version != self._version:  # It may have to be tuned again.
+                    posterior.reseed(np.random.default_rng(own))
+            else:
+                posterior, expand = self._bind(request, outputs, guard, np.random.default_rng(own))
+            posterior.runner, posterior.monitor = pool.run, Monitor(pool)
+            call = Call(request, self._density, posterior, outputs, expand, self._version, self._for_reuse)
+            call.make(kept, live, rng)
+            return call
+
+    def _result(self, call: Call) -> tuple[xr.DataTree, list[Problem]]:
+        """The call's tree and its warnings. What `reuse_tuning` needs of the call is kept."""
+        run, kept, outputs = call.run, call.kept, call.outputs
+        assert run and kept
+        speed = call.posterior.seconds_per_evaluation
+        self._last = kept._replace(positions=run.chains.positions, seconds_per_evaluation=speed)
+        if not run.interrupted:
+            self._live[outputs, call.version] = run.chains
+        others = run.decoded()
+        if kept.reference is not None:
+            others["reference_draws"] = apply(call.expand, kept.reference, outputs.width)[0][None]
+        own = [_interruption(*run.trace.lp.shape)] * run.interrupted + run.other_problems() + call.warnings
+        attrs = run.attributes() | {
+            "sampling_time": call.seconds,
+            "tuning_steps": call.tuned_for,
+            "retuned": call.retuned,
+            "compiler_mismatch": self._density.mismatch or "",
+            "interrupted": int(run.interrupted),
+            "warnings": "\n".join(found := own + run.problems),
+            "sampler_warnings": "\n".join(own),
+        }
+        return outputs.tree(run.trace.values, run.chains.statistics(run.trace), attrs, others), found
+
+    def _bind(
+        self, request: Request, outputs: Outputs, guard: Guard, rng: np.random.Generator
     ) -> tuple[Posterior, Function]:
         """The posterior and the outputs' function, on the data as they are now."""
+        settings, draws = request.settings, request.chains * request.draws
         density, hierarchy = self._density, self._hierarchy if settings.reparametrizes else None
-        needs_gradient = eligible(settings, density.has_gradient)[0].needs_gradient
+        needs_gradient = eligible(settings, density.has_gradient)[0].method.needs_gradient
         value_only = self._for_reuse or (draws * density.work > _WORTH_COMPILING and not needs_gradient)
         posterior = posterior_of(density, hierarchy, value_only, guard, rng)
-        expand = outputs.native.bind(guard)
+        expand, posterior.options = outputs.native.bind(guard), self._options
         if settings.decodes or settings.tune_for:
-            posterior.report = Report(expand, outputs.width, _scored(settings, outputs), tune)
+            posterior.report = Report(expand, outputs.width, request.scored(outputs), request.tune)
         return posterior, expand
 
     def _current_outputs(self, var_names: Sequence[str] | None) -> Outputs:
@@ -264,42 +273,3 @@ class Sampler:
             outputs.read_data(self._density.any_point())
         self._outputs[key] = outputs, version
         return outputs
-
-    def _tune_and_draw(
-        self,
-        posterior: Posterior,
-        settings: Settings,
-        starts: np.ndarray,
-        tune: int,
-        outputs: Outputs,
-        expand: Function,
-        draw: Any,
-    ) -> tuple[Kept, Run, list[Problem]]:
-        """Only the last attempt's draws are kept."""
-        last: Any = None
-        version, n = self._version, int(settings.n or 1)
-
-        def attempt(warmup: Warmup | None, tuning: Tuning) -> Failure | None:
-            nonlocal last
-            last, transport = None, tuning.choice.transport  # Free the draws that failed.
-            if warmup and tune:
-                ready = settled(posterior, warmup, tuning, len(starts), tune, expand)
-            else:
-                ready = Chains(posterior, tuning, transport.inverse(starts), expand)
-            is_affine = len(transport) == 1 and tuning.evidence.misfit <= GAUSSIAN
-            reference = None if not warmup or settings.exact or is_affine else warmup.pilot.x
-            has_mode = self._for_reuse and not isinstance(posterior, MixedPosterior)
-            anchor = recentre.anchor(posterior, transport) if has_mode else recentre.Anchor(None)
-            run, found = draw(ready)
-            kept = Kept(settings, tuning, starts, reference, anchor, outputs.layout, version, version)
-            last = kept, run, found
-            return None if run.interrupted else failure(found)
-
-        if isinstance(posterior, MixedPosterior):
-            mixed.tune_mixed(posterior, starts, settings, tune, attempt)
-        elif tune or settings.decodes or not settings.is_papers_chain:
-            warmup = warm_up(posterior, starts, tune, settings.reparametrizes, settings.may_jump)
-            tune_until_sound(posterior, warmup, settings, n, tune, attempt)
-        else:
-            attempt(None, papers_chain(settings, n, posterior.has_gradient))
-        return last

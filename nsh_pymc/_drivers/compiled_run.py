@@ -1,16 +1,16 @@
-"""One call of `Sampler.sample`: its chains, their draws, and the checks of them."""
+"""One attempt of the compiled path: its chains, their draws, and the checks of them."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import psutil
 
-from nsh_pymc._adaptation.chains import Record, new_record
+from nsh_pymc._adaptation.chains import Trace, new_trace
 from nsh_pymc._diagnostics.checks import Problem, bias_note, problems
 from nsh_pymc._diagnostics.decoded import fallback_note
 from nsh_pymc._drivers.runs import Chains
 from nsh_pymc._model.outputs import Outputs
-from nsh_pymc._native.threads import Workers
 from nsh_pymc._results import DECODED
 
 _MOST_GROWTH = 100  # `target_ess` lengthens a run at most this many times,
@@ -18,7 +18,7 @@ _LEAST_EXTENSION, _MOST_EXTENSION = 0.1, 9.0  # by these shares at a time, as an
 _OVERSHOOT = 1.1  # So that one extension usually suffices.
 _LEAST_FOR_ESS = 10  # Draws a chain. With fewer, ArviZ's ESS ignores the data.
 _TAIL_PROBABILITIES = (0.05, 0.95)
-_STATISTICS = sum(array.nbytes for array in new_record((1,), 0))  # Bytes a draw.
+_STATISTICS = sum(array.nbytes for array in new_trace((1,), 0))  # Bytes a draw.
 _SMALL = 2**26  # Bytes that are not worth asking the system about.
 
 
@@ -36,10 +36,18 @@ def check_memory(chains: int, draws: int, width: int) -> None:
         )
 
 
-def _salvage(record: Record, done: np.ndarray) -> Record:
-    """The largest rectangle of draws in chains of unequal length."""
-    length = max(done, key=lambda length: length * (done >= length).sum())
-    return Record(*(array[done >= length, :length] for array in record))
+def fits_in_memory(trace: Trace) -> bool:
+    """Whether there is room for a second like it."""
+    needed = sum(array.nbytes for array in trace)
+    return needed < _SMALL or needed < psutil.virtual_memory().available
+
+
+def _salvage(trace: Trace, done: np.ndarray) -> Trace:
+    """As many draws of each chain that has begun as the slowest of them has made."""
+    begun = done > 0 if done.any() else done == 0
+    return Trace(*(array[begun, : done[begun].min()] for array in trace))._replace(
+        thinned=trace.thinned[begun, :0]
+    )
 
 
 def _least_ess(values: np.ndarray) -> tuple[float, int]:
@@ -61,35 +69,32 @@ def _least_ess(values: np.ndarray) -> tuple[float, int]:
 class Run:
     """The kept draws of some chains. After Ctrl-C it holds those made so far, and is `interrupted`."""
 
-    def __init__(self, chains: Chains, draws: int, outputs: Outputs, pool: Workers) -> None:
-        self.chains, self._outputs, self._pool, self.interrupted = chains, outputs, pool, False
-        self.record = self._draw(draws, must_draw=True)
+    def __init__(self, chains: Chains, draws: int, outputs: Outputs) -> None:
+        self.chains, self._outputs, self.interrupted = chains, outputs, False
+        self.trace = self._draw(draws, must_draw=True)
         self._unmet: list[Problem] = []
 
-    def _draw(self, draws: int, must_draw: bool = False) -> Record:
+    def _draw(self, draws: int, must_draw: bool = False) -> Trace:
         chains = self.chains
-        record = new_record((len(chains.states), draws), self._outputs.width, decoded=bool(chains.decoder))
-        self._pool.track("Sampling", record.lp.size, lambda: int(chains.done.sum()))
+        trace = chains.new_trace(draws, self._outputs.width, decoded=bool(chains.decoder))
         try:
-            chains.advance(record)
+            chains.advance(trace, "Sampling")
         except KeyboardInterrupt:
             if must_draw and not chains.done.any():
                 raise
             self.interrupted = True
-            return _salvage(
-                record, chains.done if must_draw else np.full(len(chains.done), chains.done.min())
-            )
-        return record
+            return _salvage(trace, chains.done if must_draw else np.full(len(chains.done), chains.done.min()))
+        return trace
 
     def extend(self, target_ess: float, scored: np.ndarray) -> None:
         """Go on until the `scored` columns all have this ESS, or until a cap."""
-        count, length = self.record.lp.shape
-        fitting = psutil.virtual_memory().available // (
-            2 * count * sum(array[0, 0].nbytes for array in self.record)
+        length = self.trace.lp.shape[1]
+        affordable = (
+            length * psutil.virtual_memory().available // (2 * sum(array.nbytes for array in self.trace))
         )
-        cap = min(_MOST_GROWTH * length, fitting)
+        cap = min(_MOST_GROWTH * length, affordable)
         while not self.interrupted:
-            (ess, worst), length = _least_ess(self.record.values[..., scored]), self.record.lp.shape[1]
+            (ess, worst), length = _least_ess(self.trace.values[..., scored]), self.trace.lp.shape[1]
             if not ess < target_ess:
                 return
             if length >= cap:
@@ -102,16 +107,23 @@ class Run:
                 return
             share = np.clip(_OVERSHOOT * target_ess / ess - 1, _LEAST_EXTENSION, _MOST_EXTENSION)
             more = self._draw(min(int(share * length) + 1, cap - length))
-            self.record = Record(*(np.hstack(pair) for pair in zip(self.record, more, strict=True)))
+            self.trace = Trace(*(np.hstack(pair) for pair in zip(self.trace, more, strict=True)))
+            vars(self).pop("problems", None)
 
+    @cached_property
     def problems(self) -> list[Problem]:
-        stats, known = self.chains.statistics(self.record), self.chains.tuning_problems
-        return problems(self.record.values, stats, self._outputs.name_of, known) + self._unmet
+        """Those that the draws and their statistics show."""
+        stats, known = self.chains.statistics(self.trace), self.chains.tuning_problems
+        return problems(self.trace.values, stats, self._outputs.name_of, known)
+
+    def other_problems(self) -> list[Problem]:
+        """Those that only the sampler can see."""
+        return self._unmet + self.chains.frozen_problems
 
     def decoded(self) -> dict[str, np.ndarray]:
         """The groups that a decoder adds to the result."""
         return (
-            dict(zip(DECODED, np.moveaxis(self.record.decoded, 2, 0), strict=True))
+            dict(zip(DECODED, np.moveaxis(self.trace.decoded, 2, 0), strict=True))
             if self.chains.decoder
             else {}
         )
@@ -121,11 +133,12 @@ class Run:
         posterior, tuning = self.chains.posterior, self.chains.tuning
         transport: Any = tuning.choice.transport
         attrs = {
-            "warmup_evals": posterior.n_evals - int(self.record.n_evals.sum()),
+            "warmup_evals": posterior.n_evals - int(self.trace.n_evals.sum()),
             "method": tuning.method,
             "transport": self.chains.description,
             "preconditioner_rank": transport[-1].stretch.shape[-1] if transport else 0,
             "cures": tuning.cures,
+            "cure_reasons": "\n".join(tuning.reasons),
             "bias": bias_note(self.chains.constants) or "none",
         }
         if tuning.decoding:

@@ -7,7 +7,7 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_dataset_drop_incompatible_coords
 
-from nsh_pymc._arguments import Unserved
+from nsh_pymc._arguments import Unserved, names
 from nsh_pymc._diagnostics.draws import SAMPLE_DIMS
 from nsh_pymc._results import DECODED
 
@@ -26,20 +26,23 @@ class Additions:
         self._model, self._asked, self.var_names = model, asked, var_names
         if asked.get("include_transformed") and var_names is None:
             self.var_names = [v.name for v in model.unobserved_value_vars]
+        elif asked.get("include_transformed"):
+            named = list(names(var_names) or ())
+            self.var_names = named + [model.rvs_to_values[v].name for v in model.free_RVs if v.name in named]
         self._likelihood = self._terms("log_likelihood", model.observed_RVs)
         self._prior = self._terms("log_prior", model.free_RVs)
 
     def _terms(self, group: str, variables: Sequence[Any]) -> list[str]:
         """The variables whose log densities go in `group`."""
         asked, known = self._asked.get(group) or [], [v.name for v in variables]
-        names = known if asked is True else [asked] if isinstance(asked, str) else list(asked)
-        if not set(names) <= set(known):
-            raise ValueError(f"idata_kwargs asks for the {group} of {names}, but must name some of {known}.")
-        if names and self.var_names is not None:
+        chosen = known if asked is True else [asked] if isinstance(asked, str) else list(asked)
+        if not set(chosen) <= set(known):
+            raise ValueError(f"idata_kwargs asks for the {group} of {chosen}, but must name some of {known}.")
+        if chosen and self.var_names is not None:
             recorded = [self.var_names] if isinstance(self.var_names, str) else self.var_names
             if missing := [v.name for v in self._model.free_RVs if v.name not in recorded]:
                 raise ValueError(f"The {group} needs every free variable: add {missing} to var_names.")
-        return names
+        return chosen
 
     def add_to(self, tree: xr.DataTree) -> xr.DataTree:
         if self._asked.get("coords") or self._asked.get("dims"):

@@ -17,6 +17,7 @@ from nsh_pymc._drivers.compiled import Sampler
 from nsh_pymc._drivers.idata import Additions
 from nsh_pymc._drivers.pymc_keywords import translated
 from nsh_pymc._drivers.sample import is_from_bambi, sample
+from nsh_pymc._native.progress import shown
 from nsh_pymc._results import DECODED
 
 _LOG = logging.getLogger("nsh_pymc")
@@ -28,7 +29,9 @@ _MACHINERY = frozenset(
     {"nuts_sampler", "init", "n_init", "jitter_max_retries", "mp_ctx", "blas_cores", "progressbar_theme"}
     | {"backend", "compile_kwargs"}
 )
-_CHOOSE_A_KERNEL = frozenset({"method", "exact", *(key for family in FAMILIES for key in family.keywords)})
+_CHOOSE_A_KERNEL = frozenset(
+    {"method", "exact", *(key for family in FAMILIES for key in family.method.keywords)}
+)
 
 
 def _request(called: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,8 +50,9 @@ def _request(called: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, 
 def _compiled(model: pm.Model, rewrites: bool, keywords: Mapping[str, Any]) -> Sampler:
     var_names = Additions(model, keywords.get("idata_kwargs") or {}, keywords.get("var_names")).var_names
     try:
-        sampler = Sampler(model, for_reuse=False, rewrites=rewrites)
-        sampler._compile(var_names)
+        with shown(keywords.get("progressbar", True) and not keywords.get("quiet"), transient=True):
+            sampler = Sampler(model, for_reuse=False, rewrites=rewrites)
+            sampler._compile(var_names)
     except (ValueError, NotImplementedError) as refusal:
         raise Unserved(str(refusal)) from None
     return sampler

@@ -1,56 +1,39 @@
-"""What the compiled path and the step methods share: a model's posterior, and frozen chains on it."""
+"""Frozen chains on a posterior, which the compiled path and the step methods share."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
-from math import prod
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from nsh_pymc._adaptation.chains import Record, new_record, run_directly
+from nsh_pymc._adaptation.chains import Trace, new_trace, run_directly
 from nsh_pymc._adaptation.choose import Tuning
-from nsh_pymc._adaptation.cure import Failure
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._decoding.decoder import Sample
-from nsh_pymc._diagnostics.checks import Problem, tuning_problems
+from nsh_pymc._diagnostics.checks import Problem, frozen_problems, tuning_problems
 from nsh_pymc._kernels.linear_gaussian import LinearGaussian
-from nsh_pymc._kernels.state import Chain
-from nsh_pymc._model.density import Density
-from nsh_pymc._model.mixed.density import MixedDensity
-from nsh_pymc._model.structure.levels import Hierarchy
-from nsh_pymc._native.guard import Guard
+from nsh_pymc._kernels.state import Tree
 from nsh_pymc._native.target import Function
+from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.affine import Affine
-from nsh_pymc._transport.mixed import MixedPosterior
-from nsh_pymc._transport.posterior import Posterior, Runner
 
 # Shares of `tune`: to part chains that start close, or to reach a new law.
 _SETTLING, _BIASED_SETTLING = 0.02, 0.2
 _STRETCH = 256  # Draws that are decoded at once: enough to repay the calls from Python.
-
-
-def posterior_of(
-    density: Density,
-    hierarchy: Hierarchy | None,
-    value_only: bool,
-    guard: Guard,
-    rng: np.random.Generator,
-    runner: Runner | None = None,
-) -> Posterior:
-    """The model on its data as they are now. It is valid while `guard` lives."""
-    sizes = {density.model.values_to_rvs[v].name: prod(density.shapes[v.name]) for v in density.moving}
-    target, levels = density.bind(guard, value_only), hierarchy.bind(guard) if hierarchy else []
-    arguments = target, sizes, density.width + 1, density.work, levels, guard, rng, runner
-    if isinstance(density, MixedDensity):
-        return MixedPosterior(density.bind_factors(guard), density.supports, *arguments)
-    return Posterior(*arguments)
+# Seconds. A chain's turn doubles until it takes the second, which is about as long as Ctrl-C may be unfair.
+_FIRST_TURN, _TURN = 0.002, 0.02
+# The whole points that a trace keeps, over all chains: enough to catch any stay that the checks would.
+_THINNED, _THINNED_NUMBERS, _LEAST_THINNED = 512, 2**18, 64
 
 
 class Chains:
     """Chains of a frozen sampler, from white points `z`."""
 
     def __init__(self, posterior: Posterior, tuning: Tuning, z: np.ndarray, outputs: Function) -> None:
-        self.tuning, self.posterior, self.outputs, self._held = tuning, posterior, outputs, list[Any]()
+        self.tuning, self.posterior, self.outputs, self._held = tuning, posterior, outputs, list[object]()
         self.decoder = tuning.decoding.decoder if tuning.decoding else None
         move, transport = tuning.choice[:2]
         self.states = [posterior.chain(row, move.scratch_rows) for row in z]
@@ -86,6 +69,10 @@ class Chains:
         return tuning_problems(self.constants)
 
     @cached_property
+    def frozen_problems(self) -> list[Problem]:
+        return frozen_problems(self.posterior.frozen(self.tuning.choice.transport, self.states[0].current.z))
+
+    @cached_property
     def description(self) -> str:
         return self.tuning.choice.transport.describe(self.posterior.name)
 
@@ -98,44 +85,99 @@ class Chains:
         """The draws that each chain has made in the present or the last call of `advance`."""
         return np.array([state.n_draws[0] for state in self.states])
 
-    def advance(self, record: Record) -> None:
-        """Fill a record (chain, draw, ...). One with no columns of values skips the outputs."""
-        move, jobs = self.tuning.choice.move, []
-        for i, rows in enumerate(zip(*record, strict=True)):
-            expand = self._expansions[i] if record.values.shape[2] else Function()
-            arguments = self._targets[i], self._moves[i], self._plan, self.states[i], self._rngs[i]
-            fill = partial(run_directly, *arguments, self.stale, expand)
-            job = partial(self._decoding, self.states[i], fill) if record.decoded.size else fill
-            jobs.append(partial(job, Record(*rows)))
-            self.states[i].n_draws[0] = 0
-        steps = getattr(move, "leapfrog_steps", 1) * self._plan.repeats
+    def new_trace(self, draws: int, columns: int, decoded: bool = False) -> Trace:
+        """With room for every statistic, and for some whole points."""
+        count, width = len(self.states), self.posterior.width
+        rows = -(-max(min(_THINNED, _THINNED_NUMBERS // width), _LEAST_THINNED) // count)
+        thinned = draws // -(-draws // rows), width
+        return new_trace((count, draws), columns, 0, decoded, self.tuning.family.builds_trees, thinned)
+
+    def advance(self, trace: Trace, label: str = "") -> None:
+        """Fill a trace (chain, draw, ...), and show that under any `label`.
+
+        One with no columns of values skips the outputs. The chains take short turns, so that after Ctrl-C
+        all have about as many draws, however few the cores. No draw depends on where a turn ends.
+        """
+        for state in self.states:
+            state.n_draws[0] = state.n_divergences[0] = 0
+        if label:
+            self.posterior.monitor.phase(label, self.states, trace.lp.size)
+        runs = [self._run(i, Trace(*rows)) for i, rows in enumerate(zip(*trace, strict=True))]
+        jobs = [partial(_take_turns, deque(runs))] * len(runs)
         try:
-            self.posterior.run(jobs, [state.n_evals for state in self.states], steps * record.lp.size)
+            self.posterior.run(
+                jobs, [state.n_evals for state in self.states], self._least_work * trace.lp.size
+            )
         finally:
-            record.energy[...] += self._log_volume
+            for run in runs:
+                run.close()
+            trace.energy[...] += self._log_volume
         self.stale = False
 
-    def _decoding(self, state: Chain, fill: Callable[[Record], None], record: Record) -> None:
-        """Run a stretch at a time, so that few gradients are ever held."""
+    @property
+    def _least_work(self) -> int:
+        """The evaluations in a draw."""
+        return self.tuning.choice.move.least_evaluations * self._plan.repeats
+
+    def _run(self, i: int, trace: Trace) -> Generator[None]:
+        """Fill one chain's trace, and pause after each turn.
+
+        A decoder reads a stretch at a time, so that few gradients are ever held.
+        """
+        if not trace.decoded.size:
+            yield from self._turns(i, trace, trace.lp.size)
+            return
         assert self.decoder
-        white, gradient = np.empty((2, min(_STRETCH, len(record.lp)), self.posterior.d))
-        for start in range(0, len(record.lp), _STRETCH):
-            part = Record(*(array[start : start + _STRETCH] for array in record))
-            fill(part._replace(white=white, gradient=gradient))
-            made = state.n_draws[0] - start
-            with np.errstate(all="ignore"):
-                part.decoded[:made] = self.decoder.decode(
-                    Sample(white, gradient, part.values).rows(slice(made))
-                )
+        white, gradient = np.empty((2, min(_STRETCH, len(trace.lp)), self.posterior.d))
+        for start in range(0, len(trace.lp), _STRETCH):
+            part = trace.span(start, start + _STRETCH)
+            try:
+                yield from self._turns(i, part._replace(white=white, gradient=gradient), trace.lp.size)
+            finally:
+                made = self.states[i].n_draws[0] - start
+                with np.errstate(all="ignore"):
+                    part.decoded[:made] = self.decoder.decode(
+                        Sample(white, gradient, part.values).rows(slice(made))
+                    )
             if made < len(part.lp):
                 break
+            yield
 
-    def statistics(self, record: Record) -> dict[str, Any]:
+    def _turns(self, i: int, part: Trace, length: int) -> Iterator[None]:
+        """Fill a `part` of a trace of this `length`."""
+        state, expand = self.states[i], self._expansions[i] if part.values.shape[1] else Function()
+        plan = self._plan._replace(thinning=length // len(part.thinned)) if len(part.thinned) else self._plan
+        fill = partial(run_directly, self._targets[i], self._moves[i], plan, state, self._rngs[i])
+        start, size = 0, max(1, int(_FIRST_TURN / (self.posterior.seconds_per_evaluation * self._least_work)))
+        while True:
+            began, is_last = perf_counter(), start + size >= len(part.lp)
+            turn = part if is_last and not start else part.span(start, start + size)
+            fill(bool(self.stale and not state.n_draws[0]), expand, turn)
+            if is_last or state.halt[0]:
+                return
+            start, size = start + size, size * (2 if perf_counter() - began < _TURN else 1)
+            yield
+
+    def statistics(self, trace: Trace) -> dict[str, Any]:
         """The entries of `sample_stats`."""
-        stats = {k: v for k, v in record._asdict().items() if v.ndim == 2} | self.constants
-        if "step_size" in stats:
-            stats.setdefault("leapfrog_steps", record.n_evals.copy())
+        stats = {k: v for k, v in trace._asdict().items() if v.ndim == 2} | self.constants
+        if trace.tree.shape[2]:
+            kinds = Tree.__annotations__.items()
+            stats |= {name: trace.tree[..., i].astype(kind) for i, (name, kind) in enumerate(kinds)}
+            stats["leapfrog_steps"] = trace.n_evals.copy()
         return stats
+
+
+def _take_turns(waiting: deque[Generator[None]]) -> None:
+    """Until no chain is waiting. Several threads may share the queue."""
+    while True:
+        try:
+            run = waiting.popleft()
+        except IndexError:
+            return
+        with suppress(StopIteration):
+            next(run)
+            waiting.append(run)
 
 
 def settled(
@@ -150,12 +192,5 @@ def settled(
         sd = move.noise / np.sqrt(1 - move.coupling**2)
         z[:, : posterior.d] = sd * posterior.rng.standard_normal((count, posterior.d))
     chains = Chains(posterior, tuning, z, outputs)
-    chains.advance(new_record((count, int(tune * (_SETTLING if move.exact else _BIASED_SETTLING))), 0))
+    chains.advance(new_trace((count, int(tune * (_SETTLING if move.exact else _BIASED_SETTLING))), 0))
     return chains
-
-
-def failure(found: Sequence[Problem]) -> Failure | None:
-    """What a cure should mend; None if there is nothing that one could."""
-    if curable := [problem for problem in found if problem.curable]:
-        return Failure(any(p.diverged for p in curable), max(p.shortfall for p in curable))
-    return None

@@ -5,10 +5,13 @@ from typing import Any
 
 import pymc as pm
 import xarray as xr
+from pymc.initial_point import StartDict
+from pymc.util import RandomState
 
 from nsh_pymc._diagnostics.checks import warn
 from nsh_pymc._drivers.compiled import Sampler
 from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
+from nsh_pymc._native.progress import shown
 
 _BAMBI = (
     "This model was built by Bambi, which by default centres the predictors and corrects the intercept only "
@@ -34,13 +37,16 @@ def _checked(model: pm.Model | None) -> pm.Model:
     return model
 
 
-def compile(model: pm.Model | None = None, *, rewrites: bool = True) -> Sampler:
+def compile(model: pm.Model | None = None, *, rewrites: bool = True, progressbar: bool = True) -> Sampler:
     """Compile a model (default: the one in context) once, for many calls of `Sampler.sample`.
 
     Later calls see `pm.set_data` without compiling again, unless a free variable changes shape.
-    ``rewrites=False`` leaves the density to PyTensor's own compiler.
+    ``rewrites=False`` leaves the density to PyTensor's own compiler. With `progressbar`, a terminal or a
+    notebook shows the time so far.
     """
-    return Sampler(_checked(model), for_reuse=True, rewrites=rewrites)
+    model = _checked(model)
+    with shown(progressbar, transient=True):
+        return Sampler(model, for_reuse=True, rewrites=rewrites)
 
 
 # Editors read only the source, so the keywords of `Sampler.sample` are spelled out. A test keeps them alike.
@@ -66,9 +72,9 @@ def sample(
     tune: int | None = None,
     chains: int | None = None,
     cores: int | None = None,
-    initvals: Any = None,
+    initvals: StartDict | Sequence[StartDict | None] | None = None,
     var_names: Sequence[str] | None = None,
-    random_seed: Any = None,
+    random_seed: RandomState = None,
     progressbar: bool = True,
     quiet: bool = False,
     compute_convergence_checks: bool = True,
@@ -78,8 +84,8 @@ def sample(
 ) -> xr.DataTree:
     """Compile a model, tune for a budget of `n` draws, and run the chains.
 
-    Ctrl-C returns the draws so far. Any other keyword of `pm.sample` is taken if it asks for nothing more,
-    and is otherwise refused with a hint.
+    Ctrl-C returns the draws so far, with a warning. Any other keyword of `pm.sample` is taken if it asks for
+    nothing more, and is otherwise refused with a hint.
 
     Parameters
     ----------
@@ -112,7 +118,7 @@ def sample(
     tune_for
         Take the cost, and `target_ess`, over these variables or deterministics alone.
     tune
-        The most warm-up draws per walker; 1000 by default. With 0, chains begin at their starts, and
+        The most warm-up draws per chain; 1000 by default. With 0, chains begin at their starts, and
         whatever is left to be tuned gets a minimal warm-up on the side.
     chains, cores, initvals, var_names, random_seed, progressbar
         As in `pm.sample`, with 4 chains by default. Variables in `initvals` are not jittered.
@@ -140,4 +146,7 @@ def sample(
     """
     keywords = dict(locals())
     del keywords["model"], keywords["rewrites"]
-    return Sampler(_checked(model), for_reuse=False, rewrites=rewrites).sample(**keywords)
+    model = _checked(model)
+    with shown(progressbar and not quiet, transient=True):
+        sampler = Sampler(model, for_reuse=False, rewrites=rewrites)
+    return sampler.sample(**keywords)

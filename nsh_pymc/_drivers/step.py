@@ -1,19 +1,22 @@
 """The samplers as PyMC step methods."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pymc as pm
+from pymc.model import Model
 from pymc.stats.convergence import SamplerWarning
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
-from pymc.util import get_default_varnames, get_random_generator
+from pymc.util import RandomGenerator, get_default_varnames, get_random_generator
 from pymc.vartypes import continuous_types
+from pytensor.tensor import TensorVariable
 from rich.progress import TextColumn
 from rich.table import Column
 
@@ -49,10 +52,13 @@ _STATS = {
     "components": np.int64,
     "modes": np.int64,
     "runaway": bool,
+    "lost_mass": bool,
+    "cured": np.int64,
     "unvisited_mass": np.float64,
     "warning": SamplerWarning,
 }
 
+_LOG = logging.getLogger("nsh_pymc")
 _PROGRESS = {"divergences": "Divergences", "n_evals": "Evals"}
 _LENGTH = 1000  # The tuning and the kept draws that are assumed until PyMC says, as it would by default.
 _TEXT: Any = np.dtypes.StringDType()
@@ -78,21 +84,21 @@ class _Step(BlockedStep):
 
     def __init__(
         self,
-        variables: Sequence[Any] | None,
+        variables: Sequence[TensorVariable] | TensorVariable | None,
         settings: Settings,
-        model: Any,
+        model: Model | None,
         rewrites: bool,
-        rng: Any,
+        rng: RandomGenerator,
         initial_point: Point | None,
     ) -> None:
         if variables is not None and not isinstance(variables, list | tuple):
-            variables = [variables]
+            variables = [cast(TensorVariable, variables)]
         self._settings = settings
         self._density = Density(pm.modelcontext(model), variables, rewrites=rewrites)
         for name, shape in self._density.shapes.items():
             if initial_point and name in initial_point and (given := np.shape(initial_point[name])) != shape:
                 raise ValueError(f"initial_point gives {name} the shape {given}, but the model's is {shape}.")
-        self._value_only = not eligible(settings, self._density.has_gradient)[0].needs_gradient
+        self._value_only = not eligible(settings, self._density.has_gradient)[0].method.needs_gradient
         self._hierarchy = Hierarchy(self._density) if settings.reparametrizes else None
         self.vars = self._density.moving
         if self._density.size < self._density.width:
@@ -133,7 +139,7 @@ class _Step(BlockedStep):
             stats_dtypes=[self.stats_dtypes[0] | dtypes],
         )
 
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+    def setup_chain(self, rng: RandomGenerator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         if self._density.is_outdated():
             raise ValueError(
@@ -182,6 +188,9 @@ class _Step(BlockedStep):
         )
         if self._chain is None:
             chain.begin(x, self._tune)
+            if mismatch := chain.mismatch():
+                _LOG.warning("%s Warm-up is made again.", mismatch)
+                return self._running(x)
         else:
             chain.resume(self._chain)
         self._chain = chain
@@ -217,7 +226,7 @@ class LinearGaussian(_Step):
 
     def __init__(
         self,
-        vars: Sequence[Any] | None = None,
+        vars: Sequence[TensorVariable] | None = None,
         *,
         n: int | None = None,
         exact: bool = True,
@@ -231,7 +240,7 @@ class LinearGaussian(_Step):
         tune_for: Sequence[str] | None = None,
         model: pm.Model | None = None,
         rewrites: bool = True,
-        rng: Any = None,
+        rng: RandomGenerator = None,
         blocked: bool = True,
         initial_point: Point | None = None,
         compile_kwargs: Mapping[str, Any] | None = None,
@@ -252,7 +261,7 @@ class LinearGaussian(_Step):
         super().__init__(vars, settings, model, rewrites, rng, initial_point)
 
     @staticmethod
-    def competence(var: Any, has_grad: bool) -> Competence:
+    def competence(var: TensorVariable, has_grad: bool) -> Competence:
         """Once in PyMC's `STEP_METHODS`, it takes the continuous variables that `Langevin` does not."""
         if var.dtype not in continuous_types:
             return Competence.INCOMPATIBLE
@@ -271,11 +280,18 @@ class Langevin(_Step):
     """
 
     name = "nsh_langevin"
-    stats_dtypes_shapes: ClassVar = _declare(step_size=np.float64, leapfrog_steps=np.int64)
+    stats_dtypes_shapes: ClassVar = _declare(
+        step_size=np.float64,
+        leapfrog_steps=np.int64,
+        depth=np.int64,
+        tree_size=np.float64,
+        reached_max_treedepth=bool,
+        refused_steps=np.int64,
+    )
 
     def __init__(
         self,
-        vars: Sequence[Any] | None = None,
+        vars: Sequence[TensorVariable] | None = None,
         *,
         n: int | None = None,
         exact: bool = True,
@@ -289,7 +305,7 @@ class Langevin(_Step):
         tune_for: Sequence[str] | None = None,
         model: pm.Model | None = None,
         rewrites: bool = True,
-        rng: Any = None,
+        rng: RandomGenerator = None,
         blocked: bool = True,
         initial_point: Point | None = None,
         compile_kwargs: Mapping[str, Any] | None = None,
@@ -310,6 +326,6 @@ class Langevin(_Step):
         super().__init__(vars, settings, model, rewrites, rng, initial_point)
 
     @staticmethod
-    def competence(var: Any, has_grad: bool) -> Competence:
+    def competence(var: TensorVariable, has_grad: bool) -> Competence:
         """Once in PyMC's `STEP_METHODS`, it takes the variables that NUTS would."""
         return Competence.IDEAL if has_grad and var.dtype in continuous_types else Competence.INCOMPATIBLE

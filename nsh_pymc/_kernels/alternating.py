@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsh_pymc._kernels.state import Chain, Outcome, refresh
+from nsh_pymc._kernels.state import NO_TREE, Chain, Outcome, refresh
 from nsh_pymc._kernels.sweep import Sweep, update
 from nsh_pymc._native.jit import compiled
 from nsh_pymc._native.linalg import copy
@@ -17,6 +17,7 @@ class Stay(NamedTuple):
     exact: bool = True
     uses_gradient: bool = False
     scratch_rows: int = 0
+    least_evaluations: int = 1
 
     @compiled
     def resized(self, step_size: float) -> "Stay":
@@ -24,7 +25,7 @@ class Stay(NamedTuple):
 
     @compiled
     def transition(self, target: Target, chain: Chain, rng: np.random.Generator) -> Outcome:
-        return Outcome(1.0, False, False, -chain.current.logp[0])
+        return Outcome(1.0, False, False, -chain.current.logp[0], NO_TREE)
 
 
 class Alternating(NamedTuple):
@@ -44,6 +45,10 @@ class Alternating(NamedTuple):
     @property
     def exact(self) -> bool:
         return bool(self.move.exact)
+
+    @property
+    def least_evaluations(self) -> int:
+        return int(self.move.least_evaluations)
 
     @property
     def scratch_rows(self) -> int:
@@ -69,4 +74,5 @@ class Alternating(NamedTuple):
                 copy(z, x)
             refresh(target, chain, self.uses_gradient)
         outcome = self.move.transition(target, chain, rng)
-        return Outcome(outcome.acceptance, outcome.moved or swept, outcome.diverging, outcome.energy)
+        moved = outcome.moved or swept
+        return Outcome(outcome.acceptance, moved, outcome.diverging, outcome.energy, outcome.tree)

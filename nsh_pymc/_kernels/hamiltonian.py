@@ -6,7 +6,7 @@ import numpy as np
 
 from nsh_pymc._kernels.integrator import draw_momentum
 from nsh_pymc._kernels.local_step import DIVERGED, REFUSED, STEP_ROWS, local_step
-from nsh_pymc._kernels.state import Chain, Outcome, copy_point, metropolis
+from nsh_pymc._kernels.state import NO_TREE, Chain, Outcome, copy_point, metropolis
 from nsh_pymc._native.jit import compiled
 from nsh_pymc._native.target import Target
 
@@ -32,6 +32,10 @@ class Hamiltonian(NamedTuple):
         return True
 
     @property
+    def least_evaluations(self) -> int:
+        return self.leapfrog_steps
+
+    @property
     def scratch_rows(self) -> int:
         return STEP_ROWS
 
@@ -43,5 +47,5 @@ class Hamiltonian(NamedTuple):
         for _ in range(self.leapfrog_steps):
             status, energy = local_step(target, chain, size, 1.0, self.tolerance, energy)
             if status >= REFUSED:
-                return Outcome(0.0, False, status == DIVERGED, start)
+                return Outcome(0.0, False, status == DIVERGED, start, NO_TREE)
         return metropolis(chain, start - energy, np.bool_(True), start, rng)

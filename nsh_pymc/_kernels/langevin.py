@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._kernels.integrator import MAX_ENERGY_ERROR, coefficients, draw_momentum, leapfrog
-from nsh_pymc._kernels.state import Chain, Outcome, copy_point, metropolis
+from nsh_pymc._kernels.state import NO_TREE, Chain, Outcome, copy_point, metropolis
 from nsh_pymc._native.target import Target
 
 SHORTEST_JITTER = 0.05
@@ -34,6 +34,10 @@ class Langevin(NamedTuple):
         return True
 
     @property
+    def least_evaluations(self) -> int:
+        return self.leapfrog_steps
+
+    @property
     def scratch_rows(self) -> int:
         return 0
 
@@ -49,9 +53,9 @@ class Langevin(NamedTuple):
         for _ in range(self.leapfrog_steps):
             error = leapfrog(target, chain, kick, drift) - energy
             if chain.halt[0]:
-                return Outcome(0.0, False, False, energy)
+                return Outcome(0.0, False, False, energy, NO_TREE)
             if chain.proposal.logp[0] == -np.inf:  # A wall, which an exact chain simply rejects.
-                return Outcome(0.0, False, not self.exact, energy)
+                return Outcome(0.0, False, not self.exact, energy, NO_TREE)
             if not error < MAX_ENERGY_ERROR:
-                return Outcome(0.0, False, True, energy)
+                return Outcome(0.0, False, True, energy, NO_TREE)
         return metropolis(chain, -error, self.exact, energy, rng)

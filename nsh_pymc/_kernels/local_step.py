@@ -12,8 +12,8 @@ from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import dot
 from nsh_pymc._native.target import Target
 
-WHOLE, HALVED, REFUSED, DIVERGED = range(4)
-"""What became of a step. One is refused if it is not reversible, or meets a wall."""
+WHOLE, HALVED, REFUSED, BLOCKED, DIVERGED = range(5)
+"""What became of a step. One is refused if it is not reversible, and blocked by a wall or by Ctrl-C."""
 
 STEP_ROWS = 3
 """The first rows of `Chain.scratch`, which a step uses."""
@@ -82,7 +82,7 @@ def local_step(
     halvings, energy, _ = _search(target, chain, size, compensation, tolerance, start, _MOST_HALVINGS)
     logp, error = chain.proposal.logp[0], abs(energy - start)
     if chain.halt[0] or logp == -np.inf:
-        return REFUSED, energy
+        return BLOCKED, energy
     if not error < MAX_ENERGY_ERROR:
         return DIVERGED, energy
     if not halvings:
@@ -92,7 +92,7 @@ def local_step(
     _restore(chain, 1.0)
     back, _, coarser_error = _search(target, chain, size, compensation, tolerance, energy, halvings - 1)
     if back < halvings or not _is_final(error, coarser_error, halvings, tolerance):
-        return REFUSED, energy
+        return BLOCKED if chain.halt[0] else REFUSED, energy
     _restore(chain, -1.0)
     chain.proposal.logp[0] = logp
     return HALVED, energy

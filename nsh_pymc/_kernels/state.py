@@ -22,7 +22,7 @@ class Point(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """One chain's working memory. Another thread may read `n_evals` and `n_draws`, and set `halt`."""
+    """One chain's working memory. Another thread may read its three counts, and set `halt`."""
 
     current: Point
     proposal: Point
@@ -30,7 +30,23 @@ class Chain(NamedTuple):
     scratch: np.ndarray
     n_evals: np.ndarray
     n_draws: np.ndarray
+    n_divergences: np.ndarray
     halt: np.ndarray
+
+
+class Tree(NamedTuple):
+    """A no-U-turn trajectory: its doublings and steps, and whether it ended for a reason other than a U-turn.
+
+    The fields are named as in `sample_stats`. A refused step is one that was halved, and was not reversible.
+    """
+
+    tree_depth: int
+    n_steps: int
+    reached_max_treedepth: bool
+    refused_steps: int
+
+
+NO_TREE = Tree(0, 0, False, 0)
 
 
 class Outcome(NamedTuple):
@@ -40,6 +56,7 @@ class Outcome(NamedTuple):
     moved: bool
     diverging: bool
     energy: float
+    tree: Tree
 
 
 @interface
@@ -52,6 +69,10 @@ class Kernel(Protocol):
 
     @property
     def uses_gradient(self) -> bool: ...
+
+    @property
+    def least_evaluations(self) -> int:
+        """Of the density in one transition, by which a driver judges how long a job will take."""
 
     @property
     def scratch_rows(self) -> int:
@@ -73,8 +94,9 @@ class Resizable(Kernel, Protocol):
 def new_chain(z: np.ndarray, d: int, halt: np.ndarray, scratch_rows: int = 0) -> Chain:
     """A chain at `z`, of which the first `d` coordinates move. `refresh` it before its first transition."""
     current, proposal = (Point(np.array(z, float), np.zeros(d), np.zeros(1)) for _ in range(2))
-    n_evals, n_draws = np.zeros((2, 1), np.int64)
-    return Chain(current, proposal, np.zeros(d), np.empty((scratch_rows, d)), n_evals, n_draws, halt)
+    n_evals, n_draws, n_divergences = np.zeros((3, 1), np.int64)
+    scratch = np.empty((scratch_rows, d))
+    return Chain(current, proposal, np.zeros(d), scratch, n_evals, n_draws, n_divergences, halt)
 
 
 @kernel
@@ -103,4 +125,4 @@ def metropolis(
     moved = not exact or rng.random() < acceptance
     if moved:
         copy_point(chain.proposal, chain.current)
-    return Outcome(acceptance, moved, False, energy)
+    return Outcome(acceptance, moved, False, energy, NO_TREE)

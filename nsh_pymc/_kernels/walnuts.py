@@ -6,7 +6,7 @@ import numpy as np
 
 from nsh_pymc._kernels.integrator import draw_momentum
 from nsh_pymc._kernels.local_step import DIVERGED, REFUSED, STEP_ROWS, WHOLE, local_step
-from nsh_pymc._kernels.state import Chain, Outcome, copy_point
+from nsh_pymc._kernels.state import Chain, Outcome, Tree, copy_point
 from nsh_pymc._native.jit import compiled, kernel
 from nsh_pymc._native.linalg import copy
 from nsh_pymc._native.target import Target
@@ -15,6 +15,7 @@ from nsh_pymc._native.target import Target
 _FAR_Z, _FAR_GRADIENT, _CHOSEN_Z, _CHOSEN_GRADIENT, _STACK = range(STEP_ROWS, STEP_ROWS + 5)
 # From `_STACK` on lie the trajectory and then its unmerged subtrees, with three rows of momenta each.
 _SUM, _FIRST, _LAST, _TREE = range(4)
+_LEAST_STEPS = 3  # Those that take a Gaussian to its U-turn.
 
 
 @kernel
@@ -76,6 +77,10 @@ class Walnuts(NamedTuple):
         return True
 
     @property
+    def least_evaluations(self) -> int:
+        return _LEAST_STEPS
+
+    @property
     def scratch_rows(self) -> int:
         return _STACK + _TREE * (self.max_depth + 1)
 
@@ -104,7 +109,8 @@ class Walnuts(NamedTuple):
                 )
                 steps += 1
                 if status >= REFUSED:
-                    return Outcome(accepted / steps, moved, status == DIVERGED, start)
+                    tree = Tree(depth + 1, steps, False, int(status == REFUSED))
+                    return Outcome(accepted / steps, moved, status == DIVERGED, start, tree)
                 accepted += np.exp(min(start - energy, 0.0)) if status == WHOLE else 0.0
                 new_log_weight = np.logaddexp(new_log_weight, start - energy)
                 if not leaf or rng.random() < np.exp(start - energy - new_log_weight):
@@ -116,7 +122,9 @@ class Walnuts(NamedTuple):
                 completed = leaf
                 while completed & 1:  # Each trailing 1 of the leaf's number completes a subtree.
                     if _merge(rows, level):
-                        return Outcome(accepted / steps, moved, False, start)
+                        return Outcome(
+                            accepted / steps, moved, False, start, Tree(depth + 1, steps, False, 0)
+                        )
                     level, completed = level - 1, completed >> 1
             if rng.random() < np.exp(min(new_log_weight - log_weight, 0.0)):
                 copy(rows[_CHOSEN_Z], current.z)
@@ -124,5 +132,5 @@ class Walnuts(NamedTuple):
                 current.logp[0], moved = chosen_logp, True
             log_weight = np.logaddexp(log_weight, new_log_weight)
             if _merge(rows, level):
-                break
-        return Outcome(accepted / steps, moved, False, start)
+                return Outcome(accepted / steps, moved, False, start, Tree(depth + 1, steps, False, 0))
+        return Outcome(accepted / steps, moved, False, start, Tree(self.max_depth, steps, True, 0))

@@ -219,6 +219,15 @@ class Density:
         sizes = [prod(shape) for shape in self.shapes.values()]
         return np.array([self.flatten(point) for point, _ in points]), np.repeat(left_open, sizes, axis=1)
 
+    def prior_draws(self) -> np.ndarray:
+        """Points (draw, width), of which there may be none. Some entries may not be finite."""
+        return np.reshape([self.flatten(point) for point in self._starts.from_prior()], (-1, self.width))
+
+    @property
+    def is_vectorised(self) -> bool:
+        """Whether our own compiler made the density that was last bound, so that `work` bounds its time."""
+        return self.has_gradient and self._with_gradient.work is not None
+
     @without_c()
     def explain(self, x: np.ndarray) -> str:
         """Say why `x` is no start. An exception in the model's own code surfaces here."""

@@ -1,15 +1,21 @@
 """Where chains begin: PyMC's initial point, and the user's `initvals`."""
 
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_fn
 from pytensor.graph.basic import Variable
 
 from nsh_pymc._compiler.data import Watch, data_of
 from nsh_pymc._compiler.evaluate import without_c
+
+_PRIOR_DRAWS = 16  # They hit all the likelier modes of a prior with a few mixtures in it.
 
 Point = dict[str, np.ndarray]
 
@@ -30,6 +36,7 @@ class Starts:
         given = [value for value in model.rvs_to_initial_values.values() if isinstance(value, Variable)]
         self._watch = Watch(data_of([*model.free_RVs, *given]))
         self._default, self._version = self._draw(0), self._watch.version()
+        self._priors: tuple[int, list[Point]] = -1, []
         self._is_random = not all(map(np.array_equal, self._default.values(), self._draw(1).values()))
 
     def default(self) -> Point:
@@ -37,6 +44,21 @@ class Starts:
         if (version := self._watch.version()) != self._version:
             self._default, self._version = self._draw(0), version
         return self._default
+
+    def from_prior(self) -> list[Point]:
+        """A few draws of the prior, always the same for the same data. Flat variables keep their default.
+
+        They are only hints, so a prior that cannot be drawn from gives none.
+        """
+        if (version := self._watch.version()) != self._priors[0]:
+            drawn = {
+                rv: "prior" for rv in self._model.free_RVs if not isinstance(rv.owner.op, FlatRV | HalfFlatRV)
+            }
+            self._priors = version, []
+            with suppress(Exception), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                if drawn:
+                    self._priors = version, list(map(_initial_point(self._model, drawn), range(_PRIOR_DRAWS)))
+        return self._priors[1]
 
     def points(self, initvals: Any, seeds: np.ndarray) -> list[tuple[Point, set[str]]]:
         """For each seed, a point, and the names of the value variables in it that `initvals` sets."""
@@ -69,7 +91,9 @@ class Starts:
             if (
                 name in free and value is not None
             ):  # As in PyMC, deterministics are ignored: find_MAP has them.
-                overrides[name] = value if isinstance(value, str | Variable) else np.asarray(value)
+                overrides[name] = (
+                    value if isinstance(value, str | Variable) else pt.as_tensor(np.asarray(value))
+                )
                 names.add(free[name])
         draw = _initial_point(model, overrides)
         points = [draw(seed) for seed in seeds]

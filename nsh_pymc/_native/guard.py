@@ -1,6 +1,7 @@
 """What compiled code needs from Python while it runs: live memory, and a way to stop."""
 
-from typing import Any, Self
+from types import TracebackType
+from typing import Self
 
 import numpy as np
 
@@ -15,10 +16,10 @@ class Guard:
 
     def __init__(self) -> None:
         self.halt, self.failed = np.zeros(1, np.int64), np.zeros(1, np.int64)
-        self._held: list[Any] = []
+        self._held: list[object] = []
         self._error: BaseException | None = None
 
-    def hold(self, *objects: Any) -> None:
+    def hold(self, *objects: object) -> None:
         """Keep alive what compiled code knows only by address."""
         self._held += objects
 
@@ -38,6 +39,8 @@ class Guard:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         if self._error is not None and error is not self._error:
             raise self._error from self._error.__cause__

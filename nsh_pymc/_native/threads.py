@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (Numba calls SciPy's BLAS, which must be loaded before it can be limited)
-from rich.progress import MofNCompleteColumn, Progress
 from threadpoolctl import ThreadpoolController
 
 from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.progress import Progress, shown
 
 
 @cache
@@ -21,17 +21,26 @@ def _libraries() -> list[Any]:
 class Workers:
     """Runs jobs that watch a guard's halt flag. Results do not depend on the number of threads."""
 
-    def __init__(self, pool: ThreadPoolExecutor | None, progress: Progress | None, guard: Guard) -> None:
-        self._pool, self._progress, self._guard = pool, progress, guard
+    def __init__(self, pool: ThreadPoolExecutor | None, progress: Progress, guard: Guard) -> None:
+        self._pool, self.progress, self._guard = pool, progress, guard
         self._show: Callable[[], None] = lambda: None
+        self.detail: Callable[[], str] = str
+        """More to show of the present phase."""
 
     def track(self, label: str, total: int | None = None, done: Callable[[], int] = lambda: 0) -> None:
         """From now on, show `done()` of `total`."""
-        if progress := self._progress:
-            for task in progress.task_ids:
-                progress.remove_task(task)
-            task = progress.add_task(label, total=total)
-            self._show = lambda: progress.update(task, completed=done())
+
+        def show() -> None:
+            progress = self.progress
+            progress.label, progress.total, progress.done, progress.detail = (
+                label,
+                total,
+                done(),
+                self.detail(),
+            )
+
+        self._show = show
+        show()
 
     def run(self, jobs: Iterable[Callable[[], Any]]) -> list[Any]:
         """The jobs' results. On Ctrl-C, set the halt flag, let the jobs stop, and raise."""
@@ -68,7 +77,7 @@ def workers(cores: int, progressbar: bool, guard: Guard) -> Iterator[Workers]:
             if (threads := library.get_num_threads()) not in (1, None):
                 library.set_num_threads(1)
                 stack.callback(library.set_num_threads, threads)
-        bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn()) if progressbar else None
+        progress = stack.enter_context(shown(progressbar))
         pool = stack.enter_context(ThreadPoolExecutor(cores)) if cores else None
-        yield (own := Workers(pool, bar and stack.enter_context(bar), guard))
+        yield (own := Workers(pool, progress, guard))
         own._show()  # Brief jobs never come here, and would leave the bar at 0.

@@ -52,6 +52,7 @@ def load(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None)
 
 def _studies(config: dict[str, Any], folders: list[Path]) -> dict[str, Study]:
     sweep_schema = read_schema(SCHEMAS / "sweep.yaml")
+    sweep_schema["properties"]["samplers"]["items"]["properties"]["method"]["enum"] = list(grid.PARAMETERS)
     if key := next((key for key in config if key in sweep_schema["properties"]), None):
         raise InputError(f"{key} belongs to a sweep. Write it as sweeps: {{NAME: {{{key}: ...}}}}.")
     top = conform(config, read_schema(SCHEMAS / "config.yaml"), "", lambda path, _: path)

@@ -7,18 +7,22 @@ from itertools import batched, product
 from math import prod
 from typing import Any
 
+from nsh_pymc._methods import METHODS
 from nsh_pymc._studies._user import InputError
 
 MAX_CELLS = 100_000
 _NUTS_WEIGHT = 40  # A run of NUTS, which serves every budget, takes about as long as this many other cells.
 
-_PARAMETERS = {
+_COORDINATES = ["precondition", "reparametrize"]
+PARAMETERS = {
     "nuts": ["target_accept"],
-    "linear_gaussian": ["exact", "coupling", "noise", "precondition", "reparametrize"],
-    "langevin": ["exact", "step_size", "leapfrog_steps", "precondition", "reparametrize"],
-    "walnuts": ["target_accept", "precondition", "reparametrize"],
-    "auto": ["exact", "target_accept", "precondition", "reparametrize"],
+    **{
+        name: ["exact"] * own.may_be_unadjusted + [*own.keywords, *_COORDINATES]
+        for name, own in METHODS.items()
+    },
+    "auto": ["exact", "target_accept", *_COORDINATES],
 }
+"""Each method that a sweep can name, with its keywords."""
 _DEFAULTS = {"exact": True, "precondition": "auto", "reparametrize": "auto", "decoder": "mean"}
 
 Cell = dict[str, Any]
@@ -34,7 +38,8 @@ def derive_seed(seed: int, *names: Any) -> int:
 
 
 def _keys(entry: dict[str, Any]) -> list[str]:
-    return [*_PARAMETERS[entry["method"]], "decoder"]
+    """A sweep scores the moments, so it has no other objective."""
+    return [key for key in PARAMETERS[entry["method"]] if key != "objective"] + ["decoder"]
 
 
 def _label(keywords: dict[str, Any], *omitted: str) -> str:

@@ -1,135 +1,73 @@
-"""A posterior whose context is discrete, and is sampled too."""
+"""A posterior whose context is discrete, and is moved by a sweep before each continuous move."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from nsh_pymc._kernels.alternating import Alternating
 from nsh_pymc._kernels.state import Kernel
-from nsh_pymc._kernels.sweep import BLOCK, EXCHANGE, GIBBS, METROPOLIS, PROPOSAL, SITE, TRIAL, Sweep
+from nsh_pymc._kernels.sweep import EXCHANGE, METROPOLIS, PROPOSAL, TRIAL, Sweep
 from nsh_pymc._native.target import Function
+from nsh_pymc._posterior.evaluation import sweep_rows
+from nsh_pymc._posterior.frozen import fixed_by_data
+from nsh_pymc._posterior.posterior import Context, Posterior
+from nsh_pymc._posterior.sweep_plan import Factors, Supports, plan
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.layer import INVERT, wrap
-from nsh_pymc._transport.posterior import Posterior
-from nsh_pymc._transport.transport import Transport
+from nsh_pymc._transport.transport import Transport, apply
 
-# The largest supports that are enumerated. Metropolis does well on a count, and can miss a label's modes.
-_MOST_COUNTS, _MOST_LABELS = 12, 256
-# Metropolis's tries in a sweep. Four make a count nearly independent, at the cost of a continuous move.
-_COUNT_TRIES, _LABEL_TRIES = 4, 32
-
-
-class Supports(NamedTuple):
-    """For each element of a point: bounds, which may be loose, and whether it is a label, not a count."""
-
-    low: np.ndarray
-    high: np.ndarray
-    is_label: np.ndarray
+# With steps that grow by this factor, a count can move by a million.
+_REPAIR_SWEEPS, _REPAIR_GROWTH = 20, 2.0
+_LEAST_SPREAD = 0.5  # An independent proposal then still tries the neighbours of a constant count.
+_OFF = 1e50  # A variable that is this many times its effect has a gain of zero.
+_SHRINK = 0.01  # For an effect that is switched on. Not 0, since its spread sets the span of differences.
 
 
-class Factors(NamedTuple):
-    """The terms of the log density that read one discrete variable. Its elements go by their places.
-
-    Attributes
-    ----------
-    function, width
-        Writes so many terms, given a point.
-    terms
-        Those that read each element.
-    colours
-        Groups of elements that share no term.
-    linked
-        Groups of several elements that share none with another group.
-    """
-
-    name: str
-    width: int
-    terms: dict[int, list[int]]
-    colours: list[list[int]]
-    linked: list[list[int]]
-    function: Function = Function()
-
-
-class _Block(NamedTuple):
-    """Each of the `sites` is one place, or those among which to exchange."""
-
-    kind: int
-    factors: Factors
-    sites: list[list[int]]
-    tries: int
-    is_label: bool
-
-
-def _blocks(factors: Factors, supports: Supports, is_locked: np.ndarray) -> Iterator[_Block]:
-    sizes, is_label = supports.high - supports.low + 1, bool(supports.is_label[list(factors.terms)].all())
-    most, tries = (_MOST_LABELS, _LABEL_TRIES) if is_label else (_MOST_COUNTS, _COUNT_TRIES)
-    for colour in factors.colours:
-        if places := [place for place in colour if sizes[place] > 1]:
-            size, sites = sizes[places].max(), [[place] for place in places]
-            kind, own_tries = (GIBBS, int(size)) if size <= most else (METROPOLIS, tries)
-            yield _Block(kind, factors, sites, own_tries, is_label)
-    groups = ([place for place in group if sizes[place] > 1] for group in factors.linked)
-    if tied := [group for group in groups if is_locked[group].sum() > 1]:
-        yield _Block(EXCHANGE, factors, tied, len(factors.colours) * (1 if is_label else tries), is_label)
-
-
-class MixedPosterior(Posterior):
+class DiscretePosterior(Posterior):
     """`proposals` is what sweeps have learnt, (2, place): of each element, and of the exchange that it leads.
 
     An element that has had no choice on its own, as under a fixed total, is exchanged with others.
     """
 
+    proposals: np.ndarray
+
     def __init__(self, factors: Sequence[Factors], supports: Supports, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.factors, self.supports = factors, supports
+        self.context, self._factors, self._supports = Context.SWEEP, factors, supports
         proposals = np.zeros((2, self.width - 1), PROPOSAL)
         proposals["step"] = proposals["spread"] = proposals["has_choice"] = 1
         self._is_locked: np.ndarray | None = None
         self.adopt(proposals)
 
     def adopt(self, proposals: np.ndarray) -> None:
-        """Use these proposals from now on."""
         self.proposals, is_locked = proposals, proposals["has_choice"][0] == 0
         if self._is_locked is None or not np.array_equal(is_locked, self._is_locked):
-            self._is_locked = is_locked
-            self._lay_out([block for own in self.factors for block in _blocks(own, self.supports, is_locked)])
+            self._is_locked, self._plan = is_locked, plan(self._factors, self._supports, is_locked)
+            blocks = self._plan.blocks
+            self._kinds = np.repeat(blocks["kind"], blocks["end"] - blocks["first"])
+            """Of each site of a sweep."""
+            self._slots = (self._kinds == EXCHANGE).astype(int), self._plan.sites["place"]
+            """Where each site's proposal is kept."""
 
-    def _lay_out(self, blocks: list[_Block]) -> None:
-        rows, sites, lists, numbers = [], list[tuple[Any, ...]](), list[int](), dict[int, int]()
-        low, high = self.supports.low.tolist(), self.supports.high.tolist()
-        for kind, factors, groups, tries, is_label in blocks:
-            span = len(sites), len(sites) + len(groups)
-            rows.append((kind, *factors.function, factors.width, *span, tries, is_label))
-            for group in groups:
-                numbers.setdefault(place := group[0], len(sites))
-                first = len(lists)
-                lists += sorted({term for member in group for term in factors.terms[member]})
-                middle = len(lists)
-                lists += [numbers[member] for member in group if kind == EXCHANGE]
-                sites.append((place, first, middle, middle, len(lists), low[place], high[place]))
-        self._plan = np.array(rows, BLOCK), np.array(sites, SITE), np.array(lists, np.int64)
-        self.kinds = np.repeat(self._plan[0]["kind"], self._plan[0]["end"] - self._plan[0]["first"])
-        """Of each site of a sweep."""
-        self.slots = (self.kinds == EXCHANGE).astype(int), self._plan[1]["place"]
-        """Where each site's proposal is kept."""
-
-    def sweep(self, gain: float = 0.0) -> Sweep:
+    def _sweep(self, gain: float = 0.0) -> Sweep:
         """For one thread."""
-        blocks = self._plan[0]
-        sites, proposals = blocks["end"] - blocks["first"], self.proposals[self.slots]
+        blocks = self._plan.blocks
+        sites, proposals = blocks["end"] - blocks["first"], self.proposals[self._slots]
         proposals["has_choice"] = proposals["surprise"] = 0
         terms, tried_terms = np.empty((2, blocks["terms"].max(initial=1)))
         weights = np.empty((sites * blocks["tries"]).max(initial=0))
         trials = np.empty(sites.max(initial=0), TRIAL)
         return Sweep(*self._plan, proposals, gain, terms, tried_terms, weights, trials)
 
-    def kernel(self, move: Kernel, transport: Transport, held: list[Any], gain: float = 0.0) -> Alternating:
+    def kernel(
+        self, move: Kernel, transport: Transport, held: list[object], gain: float = 0.0
+    ) -> Alternating:
         layers = () if all(isinstance(layer, Affine) for layer in transport) else transport
         inverses = [wrap(layer, INVERT, Function(), self.width, held) for layer in layers]
         return Alternating(
             move,
-            self.sweep(gain),
+            self._sweep(gain),
             bool(move.uses_gradient),
             transport.push(Function(), self.width, held),
             np.array(inverses, np.int64).reshape(-1, 2),
@@ -140,4 +78,70 @@ class MixedPosterior(Posterior):
         self, jobs: Sequence[Callable[[], Any]], counts: Sequence[np.ndarray], expected: float
     ) -> list[Any]:
         """A sweep's evaluations are not counted, but they too make a job long."""
-        return super().run(jobs, counts, expected * (1 + int(self._plan[0]["tries"].sum())))
+        return super().run(jobs, counts, expected * (1 + int(self._plan.blocks["tries"].sum())))
+
+    def learn(self, kernels: Sequence[Alternating], z: np.ndarray) -> None:
+        """Average the steps, and fit each element's independent proposal to its draws."""
+        learnt, proposals = np.array([kernel.sweep.proposals for kernel in kernels]), self.proposals.copy()
+        proposals["step"][self._slots] = np.exp(np.log(learnt["step"]).mean(0))
+        proposals["has_choice"][self._slots] = learnt["has_choice"].max(0)
+        values = z[:, self.d : -1]
+        weights = np.where(values == 0, 1 / len(values), 1.0)  # Zero has a proposal of its own.
+        centre = np.rint(np.average(values, 0, weights))
+        proposals["centre"][0, self.d :] = centre
+        proposals["spread"][0, self.d :] = _LEAST_SPREAD + np.average(np.abs(values - centre), 0, weights)
+        self.adopt(proposals)
+
+    def context_entropy(self, kernel: Alternating, transitions: int) -> tuple[float, int]:
+        """The sum of each element's given the rest: exact under Gibbs, and otherwise the log of its step."""
+        proposals, is_walked = kernel.sweep.proposals, self._kinds == METROPOLIS
+        entropy = proposals["surprise"].sum() / transitions + np.log(proposals["step"][is_walked]).sum()
+        linked = sum(len(group) for own in self._factors for group in own.linked)
+        return float(entropy), linked + int(is_walked.sum())
+
+    def feasible(self, x: np.ndarray, clip: bool = False) -> np.ndarray:
+        """PyMC's initial point ignores the data: it can call a site empty at which an animal was seen."""
+        x, (low, high, _), own = x.copy(), self._supports, slice(self.d, self.width - 1)
+        if clip:
+            x[:, own] = np.clip(x[:, own], low[own], high[own])
+        is_bounded = ((low[own] <= x[:, own]) & (x[:, own] <= high[own])).all(1)
+        sweep = self._sweep()
+        for _ in range(_REPAIR_SWEEPS):
+            is_impossible = is_bounded & ~np.isfinite(self.evaluate(Transport(), x, False).logp)
+            if not is_impossible.any():
+                break
+            sweep_rows(sweep, rows := x[is_impossible], self.guard.halt, self.rng)
+            x[is_impossible] = rows
+            sweep.proposals["step"] *= _REPAIR_GROWTH
+        return x
+
+    def switched_on(self, x: np.ndarray, levels: int) -> np.ndarray:
+        """The effects that were off are brought near zero, which leaves the likelihood nearly as it was."""
+        opened, (low, high, _) = x.copy(), self._supports
+        for prior in (level.prior for level in self.levels[:levels]):
+            arguments = np.hstack([x[:, prior.parents], np.zeros((len(x), prior.slots))])
+            slots = apply(prior.function, arguments, arguments.shape[1])[0][:, prior.parents.size :]
+            if (is_off := slots[:, prior.innovation[:, 0]] > _OFF).any():
+                opened[:, prior.coordinates] *= np.where(is_off, _SHRINK, 1)
+                opened[:, prior.parents[(low[prior.parents] == 0) & (high[prior.parents] == 1)]] = 1
+        return opened
+
+    def frozen(self, transport: Transport, z: np.ndarray) -> list[str]:
+        """A whole variable that never had a choice, or else those of its elements that no data fix."""
+        (sites, lists), has_choice = self._plan[1:], self.proposals["has_choice"][self._slots] > 0
+        is_site, is_free = np.zeros((2, self.width - 1), bool)
+        is_site[sites["place"]] = is_free[sites["place"][has_choice]] = True
+        for exchange in sites[has_choice & (self._kinds == EXCHANGE)]:
+            is_free[sites["place"][lists[exchange["first_member"] : exchange["end_member"]]]] = True
+        if not (is_stuck := is_site & ~is_free).any():
+            return []
+        x = transport.forward(z[None])[0]
+        is_fixed, names = fixed_by_data(self._factors, self._supports, x, self.d, is_stuck), list[str]()
+        for own in self._factors:
+            places = list(own.terms)
+            if is_stuck[places].any() and not is_free[places].any():
+                names.append(own.name)
+                continue
+            for i in np.flatnonzero((is_stuck & ~is_fixed)[places]):
+                names.append(f"{own.name}[{', '.join(map(str, np.unravel_index(i, own.shape)))}]")
+        return names

@@ -1,6 +1,7 @@
-"""A posterior as warm-up sees it, and what a layer's fit is given and gives back."""
+"""A target with what is known of it, and the means to evaluate it and to count the evaluations."""
 
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -9,55 +10,34 @@ import numpy as np
 
 from nsh_pymc._kernels.state import Chain, Kernel, new_chain
 from nsh_pymc._native.guard import Guard
-from nsh_pymc._native.jit import jit, kernel
-from nsh_pymc._native.linalg import copy, dot
-from nsh_pymc._native.target import Function, Target, log_density
+from nsh_pymc._native.target import Function, Target
+from nsh_pymc._options import Options
+from nsh_pymc._posterior.evaluation import evaluate_rows
+from nsh_pymc._posterior.monitor import Monitor
 from nsh_pymc._transport.effects import Level
-from nsh_pymc._transport.layer import Layer
+from nsh_pymc._transport.proposal import Proposal
 from nsh_pymc._transport.transport import Draws, Transport
 
-WALKERS = 4
+WARMUP_CHAINS = 4
 """The chains of a warm-up. Their number is fixed, so that its outcome does not depend on `cores`."""
 
-AUTOCORRELATION = 2.5
-"""The pilot draws that are worth one independent draw, as is usual for no-U-turn draws' squares."""
-
-_DIFFERENCE = 1e-3  # The span of central differences, in white coordinates.
 _WORTH_A_THREAD = 1e-3  # Seconds. A shorter job is done before a thread would have started.
 
 Runner = Callable[[Iterable[Callable[[], Any]]], list[Any]]
 
 
-@kernel
-def evaluate(target: Target, z: np.ndarray, gradient: np.ndarray, n_evals: np.ndarray) -> float:
-    """The log density, or NaN if the gradient is not finite. Differences stand in for a missing gradient."""
-    if target.with_gradient.code or not gradient.size:
-        logp = log_density(target, z, gradient, n_evals)
-    else:
-        nothing = gradient[:0]
-        logp = log_density(target, z, nothing, n_evals)
-        for i in range(gradient.size):
-            centre = z[i]
-            z[i] = centre + _DIFFERENCE
-            above = log_density(target, z, nothing, n_evals)
-            z[i] = centre - _DIFFERENCE
-            gradient[i] = (above - log_density(target, z, nothing, n_evals)) / (2 * _DIFFERENCE)
-            z[i] = centre
-    return logp if dot(gradient, gradient) < np.inf else np.nan
+class Context(Enum):
+    """What moves the entries of a point that the continuous kernel leaves alone."""
 
-
-@jit
-def _survey(target: Target, draws: Draws, z: np.ndarray, n_evals: np.ndarray, halt: np.ndarray) -> None:
-    for row in range(len(draws.x)):
-        if not halt[0]:
-            copy(draws.x[row], z)
-            draws.logp[row] = evaluate(target, z, draws.gradient[row], n_evals)
+    NOTHING = auto()
+    SWEEP = auto()
+    PYMC = auto()
 
 
 class Report(NamedTuple):
     """The `function` that gives a point's `width` outputs, and the `columns` of those whose cost counts.
 
-    `tune` bounds the draws of each walker in a run that fits a decoder.
+    `tune` bounds the draws of each chain in a run that fits a decoder.
     """
 
     function: Function
@@ -67,9 +47,9 @@ class Report(NamedTuple):
 
 
 class Posterior:
-    """A target with what is known of it, and the means to evaluate it and to count the evaluations.
+    """A point has `width` entries: the `d` coordinates that move, the context, and a mixture's label.
 
-    A point has `width` entries: the `d` coordinates that move, the context, and a mixture's label.
+    The methods from `kernel` on are about the context. They do nothing unless a sweep moves it.
 
     Parameters
     ----------
@@ -77,9 +57,18 @@ class Posterior:
         The name and the size of each variable that moves.
     work
         A rough size of one evaluation: the numbers that it reads.
+
+    Attributes
+    ----------
     runner
         Runs jobs in threads. No result depends on it.
+    is_work_known
+        Whether `work` bounds the time of an evaluation. It does not if the model runs code of its own.
+    prior_draws
+        Gives points (row, width - 1) drawn from the prior, if there are any to be had cheaply.
     """
+
+    proposals: np.ndarray | None = None
 
     def __init__(
         self,
@@ -90,12 +79,15 @@ class Posterior:
         levels: Sequence[Level],
         guard: Guard,
         rng: np.random.Generator,
-        runner: Runner | None = None,
     ) -> None:
         self.target, self.width, self.work, self.levels = target, width, work, levels
-        self.guard, self.rng, self.runner = guard, rng, runner
+        self.guard, self.rng, self.options, self.monitor = guard, rng, Options(), Monitor()
+        self.runner: Runner | None = None
+        self.is_work_known = False
+        self.prior_draws: Callable[[], np.ndarray] = partial(np.empty, (0, width - 1))
         sizes = list(variables.values())
         self.d, self.has_gradient, self.n_evals = sum(sizes), bool(target.with_gradient.code), 0
+        self.context = Context.PYMC if width > self.d + 1 else Context.NOTHING
         self._names, self.owners = list(variables), np.repeat(np.arange(len(sizes)), sizes)
         self.smallest_first = np.argsort(np.repeat(sizes, sizes), kind="stable")
         """The coordinates, by the size of their variables, since hyperparameters are few."""
@@ -106,18 +98,18 @@ class Posterior:
         """What a tuner needs, if the cost is not that of the plain average of the coordinates."""
 
     @cached_property
-    def walker_rngs(self) -> list[np.random.Generator]:
-        return self.rng.spawn(WALKERS)
+    def warmup_rngs(self) -> list[np.random.Generator]:
+        return self.rng.spawn(WARMUP_CHAINS)
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        vars(self).pop("warmup_rngs", None)
 
     def name(self, coordinates: np.ndarray) -> str:
         return ", ".join(self._names[k] for k in np.unique(self.owners[coordinates]))
 
     def chain(self, z: np.ndarray, scratch_rows: int = 0) -> Chain:
         return new_chain(z, self.d, self.guard.halt, scratch_rows)
-
-    def kernel(self, move: Kernel, transport: Transport, held: list[Any]) -> Any:
-        """What one chain runs, to make that move. It is valid while `held` lives."""
-        return move
 
     def run(
         self, jobs: Sequence[Callable[[], Any]], counts: Sequence[np.ndarray], expected: float
@@ -141,25 +133,43 @@ class Posterior:
     def evaluate(self, transport: Transport, z: np.ndarray, with_gradient: bool = True) -> Draws:
         """The target in the transport's white coordinates, at each row."""
         draws = Draws(np.ascontiguousarray(z), np.empty((len(z), self.d * with_gradient)), np.empty(len(z)))
-        held, count = list[Any](), np.zeros(1, np.int64)
+        held, count = list[object](), np.zeros(1, np.int64)
         target = transport.pull_back(self.target, self.width, held)
         self.run(
-            [partial(_survey, target, draws, np.empty(self.width), count, self.guard.halt)], [count], len(z)
+            [partial(evaluate_rows, target, draws, np.empty(self.width), count, self.guard.halt)],
+            [count],
+            len(z),
         )
         return draws
 
+    def kernel(self, move: Kernel, transport: Transport, held: list[object], gain: float = 0.0) -> Any:
+        """What one chain runs, to make that move. It is valid while `held` lives.
 
-class View(NamedTuple):
-    """Pilot `draws`, in the white coordinates of the layers chosen so far."""
+        With a positive `gain`, the proposals of a sweep adapt.
+        """
+        return move
 
-    posterior: Posterior
-    transport: Transport
-    draws: Draws
+    def learn(self, kernels: Sequence[Any], z: np.ndarray) -> None:
+        """Keep what the adapting `kernels` have learnt of the context, in making the draws `z`."""
 
+    def adopt(self, proposals: Any) -> None:
+        """Take over the `proposals` of an earlier posterior of the same model."""
 
-class Proposal(NamedTuple):
-    """Some layers, the number of `parameters` fitted for them, and any `benefit` that draws cannot show."""
+    def context_entropy(self, kernel: Any, transitions: int) -> tuple[float, int]:
+        """The context's entropy along an adapting kernel's path, and how many elements' part is a guess."""
+        return 0.0, 0
 
-    layers: tuple[Layer, ...]
-    parameters: int
-    benefit: float = 0.0
+    def feasible(self, x: np.ndarray, clip: bool = False) -> np.ndarray:
+        """The points, with another context where theirs is impossible, if one can be found.
+
+        One that is out of bounds is left so, as a user's mistake, unless it is to be clipped.
+        """
+        return x
+
+    def switched_on(self, x: np.ndarray, levels: int) -> np.ndarray:
+        """The points, with every indicator on that can switch off an effect of the first `levels`."""
+        return x
+
+    def frozen(self, transport: Transport, z: np.ndarray) -> list[str]:
+        """The elements of the context that a constraint keeps from moving, at a white draw."""
+        return []

@@ -8,12 +8,13 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from nsh_pymc._methods import METHODS
 from nsh_pymc._model.density import Density
 from nsh_pymc._studies._user import InputError, build_model, located
 
 Settings = dict[str, Any]
 
-_NEED_GRADIENT = ("nuts", "walnuts", "langevin")
+_NEED_GRADIENT = ("nuts", *(name for name, method in METHODS.items() if method.needs_gradient))
 
 
 def scored(model: pm.Model, settings: Settings) -> list[str]:

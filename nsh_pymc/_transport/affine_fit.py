@@ -11,12 +11,12 @@ _NEGLIGIBLE_DIVERGENCE = 0.05  # Less than this adds no leapfrog step.
 # The time of a leapfrog step for each coordinate, and for each number of the basis, in numbers of data read.
 _STEP_WORK, _BASIS_WORK = 10.0, 0.4
 _RIDGE = 1e-9  # Relative to the draws' size. It bounds the ratio of a fit's widths.
-_SHIFT_REACH = 0.25  # A fit's mean leaves the draws' by at most this share of the reach of its widths.
+_SHIFT_SHARE = 0.25  # A fit's mean leaves the draws' by at most this share of the `widening`.
 
 
-def _balance(x_variance: np.ndarray, gradient_variance: np.ndarray, reach: float) -> np.ndarray:
-    """The scale at which draws and gradients have equal spread, at most `reach` times the draws' sd."""
-    return np.fmin((x_variance / gradient_variance) ** 0.25, reach * np.sqrt(x_variance))
+def _balance(x_variance: np.ndarray, gradient_variance: np.ndarray, widening: float) -> np.ndarray:
+    """The scale at which draws and gradients have equal spread, at most `widening` times the draws' sd."""
+    return np.fmin((x_variance / gradient_variance) ** 0.25, widening * np.sqrt(x_variance))
 
 
 def _main_axes(rows: np.ndarray, count: int) -> np.ndarray:
@@ -65,22 +65,22 @@ def _paying_directions(x: np.ndarray, gradient: np.ndarray, work: int, most: int
 
 
 def from_gradients(
-    x: np.ndarray, gradient: np.ndarray, previous: Affine, kind: str, work: int, reach: float
+    x: np.ndarray, gradient: np.ndarray, previous: Affine, kind: str, work: int, widening: float
 ) -> Affine:
     """Fit draws and their gradients, both (draw, d). `kind` is a value of `precondition`.
 
     Gradients can promise a width that the draws have not shown: rightly before the chain has mixed, wrongly
-    at a hard boundary. `reach` bounds the fit's widths, and the move of its mean, in sds of the draws.
+    at a hard boundary. `widening` bounds the fit's widths, and the move of its mean, in sds of the draws.
     """
     mean, mean_gradient, d = x.mean(0), gradient.mean(0), x.shape[1]
     x, gradient = x - mean, gradient - mean_gradient
     variance = _mean_square(x)
     dense = kind == "dense" or (kind == "auto" and d <= _ALWAYS_DENSE)
     if dense or kind == "diagonal" or not 0 < 2 * len(previous.stretch) <= d:
-        scale = _balance(variance, _mean_square(gradient), reach)
+        scale = _balance(variance, _mean_square(gradient), widening)
     else:  # A shared factor would widen every scale, which no low rank can undo: first take out those known.
         white = previous.stretched(x / previous.scale, -1), previous.stretched(gradient * previous.scale, 1)
-        scale = previous.scale * _balance(_mean_square(white[0]), _mean_square(white[1]), reach)
+        scale = previous.scale * _balance(_mean_square(white[0]), _mean_square(white[1]), widening)
     usable = np.isfinite(scale) & (scale > 0)
     fit = affine(mean, np.where(usable, scale, previous.scale))
     if kind != "diagonal" and usable.all():
@@ -88,11 +88,11 @@ def from_gradients(
         basis = _directions(x, gradient, d) if dense else _paying_directions(x, gradient, work, _LOW_RANK)
         if kind == "auto" and not dense and len(basis) == _LOW_RANK:
             basis = _paying_directions(x, gradient, work, d)
-        stretch = _balance(_mean_square(x @ basis.T), _mean_square(gradient @ basis.T), reach)
+        stretch = _balance(_mean_square(x @ basis.T), _mean_square(gradient @ basis.T), widening)
         spanned = stretch > _RIDGE**1.5
         fit = affine(mean, scale, basis[spanned], stretch[spanned])
     shift = np.nan_to_num(fit.scale * fit.stretched(mean_gradient * fit.scale, 2))
-    excess = np.nanmax(np.abs(shift) / (_SHIFT_REACH * reach * np.sqrt(variance)), initial=1)
+    excess = np.nanmax(np.abs(shift) / (_SHIFT_SHARE * widening * np.sqrt(variance)), initial=1)
     return fit._replace(mean=mean + shift / excess)
 
 

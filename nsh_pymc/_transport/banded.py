@@ -15,41 +15,41 @@ from nsh_pymc._transport.effects import Prior
 
 
 @kernel
-def _solve(factor: np.ndarray, reach: np.ndarray, v: np.ndarray) -> None:
-    for i in range(reach.size):
+def _solve(factor: np.ndarray, lags: np.ndarray, v: np.ndarray) -> None:
+    for i in range(lags.size):
         rest = v[i]
-        for lag in range(1, reach[i] + 1):
+        for lag in range(1, lags[i] + 1):
             rest -= factor[i, lag] * v[i - lag]
         v[i] = rest / factor[i, 0]
 
 
 @kernel
-def _solve_transposed(factor: np.ndarray, reach: np.ndarray, v: np.ndarray) -> None:
-    for i in range(reach.size - 1, -1, -1):
+def _solve_transposed(factor: np.ndarray, lags: np.ndarray, v: np.ndarray) -> None:
+    for i in range(lags.size - 1, -1, -1):
         v[i] /= factor[i, 0]
-        for lag in range(1, reach[i] + 1):
+        for lag in range(1, lags[i] + 1):
             v[i - lag] -= factor[i, lag] * v[i]
 
 
 @kernel
-def _cholesky(band: np.ndarray, reach: np.ndarray) -> None:
-    for i in range(reach.size):
-        for lag in range(reach[i], -1, -1):
+def _cholesky(band: np.ndarray, lags: np.ndarray) -> None:
+    for i in range(lags.size):
+        for lag in range(lags[i], -1, -1):
             rest = band[i, lag]
-            for k in range(1, reach[i] - lag + 1):
+            for k in range(1, lags[i] - lag + 1):
                 rest -= band[i, lag + k] * band[i - lag, k]
             band[i, lag] = rest / band[i - lag, 0] if lag else np.sqrt(rest)
 
 
 @kernel
-def _cholesky_backward(factor: np.ndarray, reach: np.ndarray, bar: np.ndarray) -> None:
+def _cholesky_backward(factor: np.ndarray, lags: np.ndarray, bar: np.ndarray) -> None:
     """Turn derivatives in the factor into those in the matrix (Smith 1995)."""
-    for i in range(reach.size - 1, -1, -1):
-        for lag in range(reach[i] + 1):
+    for i in range(lags.size - 1, -1, -1):
+        for lag in range(lags[i] + 1):
             rest_bar = bar[i, lag] / (factor[i - lag, 0] * (1 if lag else 2))
             if lag:
                 bar[i - lag, 0] -= rest_bar * factor[i, lag]
-            for k in range(1, reach[i] - lag + 1):
+            for k in range(1, lags[i] - lag + 1):
                 bar[i, lag + k] -= rest_bar * factor[i - lag, k]
                 bar[i - lag, k] -= rest_bar * factor[i, lag + k]
             bar[i, lag] = rest_bar
@@ -59,18 +59,18 @@ def _cholesky_backward(factor: np.ndarray, reach: np.ndarray, bar: np.ndarray) -
 def _condition(prior: Prior, message: Message, work: Work, z: np.ndarray) -> None:
     """Fill `factor` with C, and `mean` with C⁻¹ η."""
     read(prior, message, work, z)
-    slots, reach, band = work.result[prior.parents.size :], prior.reach, work.factor
+    slots, lags, band = work.result[prior.parents.size :], prior.lags, work.factor
     copy(work.natural, work.mean)
-    for i in range(reach.size):
-        for lag in range(reach[i] + 1):
+    for i in range(lags.size):
+        for lag in range(lags[i] + 1):
             band[i, lag] = work.gain[i] * message.precision[i, lag]
-        for lag in range(reach[i] + 1):
+        for lag in range(lags[i] + 1):
             b = slots[prior.whitening[i, lag]]
             work.mean[i - lag] += b * slots[prior.offset[i]]
-            for k in range(reach[i] - lag + 1):
+            for k in range(lags[i] - lag + 1):
                 band[i - lag, k] += b * slots[prior.whitening[i, lag + k]]
-    _cholesky(band, reach)
-    _solve(band, reach, work.mean)
+    _cholesky(band, lags)
+    _solve(band, lags, work.mean)
 
 
 class Banded(Conditional):
@@ -82,13 +82,13 @@ class Banded(Conditional):
     def forward(self, z: np.ndarray, x: np.ndarray) -> float:
         _, prior, message, work = self
         _condition(prior, message, work, z)
-        slots, reach, product, logarithm = work.result[prior.parents.size :], prior.reach, 1.0, 0.0
-        for i in range(reach.size):
+        slots, lags, product, logarithm = work.result[prior.parents.size :], prior.lags, 1.0, 0.0
+        for i in range(lags.size):
             work.effect[i] = work.mean[i] + z[prior.coordinates[i]]
-        _solve_transposed(work.factor, reach, work.effect)
-        for i in range(reach.size):
+        _solve_transposed(work.factor, lags, work.effect)
+        for i in range(lags.size):
             total = 0.0
-            for lag in range(reach[i] + 1):
+            for lag in range(lags[i] + 1):
                 total += slots[prior.innovation[i, lag]] * work.effect[i - lag]
             x[prior.coordinates[i]] = total
             if RESOLUTION * abs(work.effect[i]) * work.factor[i, 0] > 1:
@@ -102,31 +102,31 @@ class Banded(Conditional):
     def pull_back(self, z: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> None:
         _, prior, message, work = self
         slots, slots_bar = work.result[prior.parents.size :], work.argument[prior.parents.size :]
-        reach, effect, bar, natural_bar = prior.reach, work.effect, work.factor_bar, work.natural_bar
-        for i in range(reach.size):
+        lags, effect, bar, natural_bar = prior.lags, work.effect, work.factor_bar, work.natural_bar
+        for i in range(lags.size):
             natural_bar[i], outer = 0.0, gradient[prior.coordinates[i]]
             slots_bar[prior.innovation[i, 0]] += 1 / slots[prior.innovation[i, 0]]
-            for lag in range(reach[i] + 1):
+            for lag in range(lags[i] + 1):
                 natural_bar[i - lag] += slots[prior.innovation[i, lag]] * outer
                 slots_bar[prior.innovation[i, lag]] += outer * effect[i - lag]
-        _solve(work.factor, reach, natural_bar)
-        for i in range(reach.size):
+        _solve(work.factor, lags, natural_bar)
+        for i in range(lags.size):
             gradient[prior.coordinates[i]] = natural_bar[i]
-        _solve_transposed(work.factor, reach, natural_bar)
-        for i in range(reach.size):
-            for lag in range(reach[i] + 1):
+        _solve_transposed(work.factor, lags, natural_bar)
+        for i in range(lags.size):
+            for lag in range(lags[i] + 1):
                 white_bar = gradient[prior.coordinates[i - lag]]
                 bar[i, lag] = -effect[i] * white_bar - natural_bar[i] * work.mean[i - lag]
             bar[i, 0] -= 1 / work.factor[i, 0]
-        _cholesky_backward(work.factor, reach, bar)
+        _cholesky_backward(work.factor, lags, bar)
 
-        for i in range(reach.size):
+        for i in range(lags.size):
             work.log_gain_bar[i] = 0.0
-            for lag in range(reach[i] + 1):
+            for lag in range(lags[i] + 1):
                 work.log_gain_bar[i] += work.gain[i] * message.precision[i, lag] * bar[i, lag]
                 b, b_bar = slots[prior.whitening[i, lag]], slots[prior.offset[i]] * natural_bar[i - lag]
                 slots_bar[prior.offset[i]] += b * natural_bar[i - lag]
-                for k in range(reach[i] - lag + 1):
+                for k in range(lags[i] - lag + 1):
                     b_bar += bar[i - lag, k] * slots[prior.whitening[i, lag + k]]
                     slots_bar[prior.whitening[i, lag + k]] += bar[i - lag, k] * b
                 slots_bar[prior.whitening[i, lag]] += b_bar
@@ -136,14 +136,14 @@ class Banded(Conditional):
     def inverse(self, x: np.ndarray, z: np.ndarray) -> None:
         _, prior, message, work = self
         _condition(prior, message, work, x)
-        slots, reach, effect = work.result[prior.parents.size :], prior.reach, work.effect
-        for i in range(reach.size):
+        slots, lags, effect = work.result[prior.parents.size :], prior.lags, work.effect
+        for i in range(lags.size):
             rest = x[prior.coordinates[i]]
-            for lag in range(1, reach[i] + 1):
+            for lag in range(1, lags[i] + 1):
                 rest -= slots[prior.innovation[i, lag]] * effect[i - lag]
             effect[i] = rest / slots[prior.innovation[i, 0]]
             z[prior.coordinates[i]] = -work.mean[i]
-            for lag in range(reach[i] + 1):
+            for lag in range(lags[i] + 1):
                 z[prior.coordinates[i - lag]] += work.factor[i, lag] * effect[i]
 
     def describe(self, name: Callable[[np.ndarray], str]) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._native.jit import compiled, kernel
-from nsh_pymc._transport.posterior import AUTOCORRELATION, Proposal, View
+from nsh_pymc._transport.proposal import AUTOCORRELATION, Proposal, View
 from nsh_pymc._transport.transport import Draws
 
 _BENDS = (-2.0, -1.0, 0.0, 1.0, 2.0)  # In sds of the driver.
@@ -24,13 +24,13 @@ _OUTLIER = 16.0  # The most that one squared residual counts for in a round.
 
 
 @kernel
-def _fill_terms(t: float, terms: np.ndarray, slopes: np.ndarray) -> None:
+def _fill_terms(t: float, terms: np.ndarray, derivatives: np.ndarray) -> None:
     """1, t, t², and multiquadrics (Hardy 1971), which bend the line and are straight far away."""
     terms[0], terms[1], terms[2] = 1.0, t, t * t
-    slopes[0], slopes[1], slopes[2] = 0.0, 1.0, 2 * t
+    derivatives[0], derivatives[1], derivatives[2] = 0.0, 1.0, 2 * t
     for k in range(len(_BENDS)):
         terms[3 + k] = np.sqrt(1 + (t - _BENDS[k]) ** 2)
-        slopes[3 + k] = (t - _BENDS[k]) / terms[3 + k]
+        derivatives[3 + k] = (t - _BENDS[k]) / terms[3 + k]
 
 
 @kernel
@@ -69,12 +69,12 @@ class Dependence(NamedTuple):
 
     @compiled
     def pull_back(self, z: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> None:
-        slopes, scales, total = self.scratch[1], self.scratch[2], 0.0
+        derivatives, scales, total = self.scratch[1], self.scratch[2], 0.0
         for j in range(self.followers.size):
             i = self.followers[j]
-            total += gradient[i] * _combine(self.shift, j, slopes)
+            total += gradient[i] * _combine(self.shift, j, derivatives)
             gradient[i] *= scales[j]
-            total += (gradient[i] * z[i] + 1) * _combine(self.log_scale, j, slopes)
+            total += (gradient[i] * z[i] + 1) * _combine(self.log_scale, j, derivatives)
         gradient[self.driver] += total / self.spread
 
     @compiled

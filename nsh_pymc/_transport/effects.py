@@ -28,7 +28,7 @@ class Prior(NamedTuple):
     """The prior of effects e whose `parents` are none of them: ``B e - c`` is standard noise.
 
     The model's `coordinates` are ``D e``. So D is the identity for centred effects, and B for non-centred
-    ones. Both are lower triangular bands (row, lag), with `reach` lags below the diagonal in each row. Each
+    ones. Both are lower triangular bands (row, lag), with so many `lags` below the diagonal in each row. Each
     entry of B (`whitening`), D (`innovation`) and c (`offset`) is the number of a slot.
 
     `function` reads the parents' values and then a cotangent for each slot. It writes the gradient in the
@@ -39,7 +39,7 @@ class Prior(NamedTuple):
     slots: int
     parents: np.ndarray
     coordinates: np.ndarray
-    reach: np.ndarray
+    lags: np.ndarray
     whitening: np.ndarray
     innovation: np.ndarray
     offset: np.ndarray

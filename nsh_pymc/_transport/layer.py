@@ -99,7 +99,18 @@ class _Same:
         return self.layer is other.layer
 
 
-_CODE: dict[type, int] = {}
+def _fields(value: Any) -> Any:
+    """What decides a value's layout in memory, as Numba's type of it would. This is far quicker to find."""
+    if isinstance(value, tuple):
+        return type(value), *map(_fields, value)
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim
+    assert isinstance(value, int | float | np.int64) and not isinstance(value, bool), type(value)
+    return isinstance(value, float)
+
+
+_CODE: dict[type, tuple[int, Any]] = {}
+"""For each class of layer: the address of its stage, and the `_fields` that this was compiled to read."""
 
 
 @lru_cache(maxsize=_RECENT_LAYERS)
@@ -117,14 +128,17 @@ def _template(key: _Same, width: int) -> tuple[np.ndarray, np.ndarray, int]:
     stage = _Stage(0, Function(), x, layer._replace(scratch=own[0] if is_single else shared._make(own)))
     if type(layer) not in _CODE:
         signature = SIGNATURE.return_type(*SIGNATURE.args[:-1], numba.types.CPointer(numba.typeof(stage)))
-        _CODE[type(layer)] = callback(_run_stage, signature).address
+        _CODE[type(layer)] = callback(_run_stage, signature).address, _fields(stage)
+    assert _fields(stage) == _CODE[type(layer)][1], (
+        f"{type(layer).__name__}'s fields have changed their types."
+    )
     words, base = np.array(_words(stage, [])), memory.ctypes.data
     places = np.flatnonzero((base <= words) & (words < base + memory.nbytes))
     words[places] += words.nbytes + _CACHE_LINE - base
     return words, places, words.size + memory.size + 2 * _CACHE_LINE // words.itemsize
 
 
-def wrap(layer: Layer, mode: int, inner: Function, width: int, held: list[Any]) -> Function:
+def wrap(layer: Layer, mode: int, inner: Function, width: int, held: list[object]) -> Function:
     """A function of z, for one thread at a time, which is valid while `held` lives.
 
     With PULL_BACK, `inner` is a log density, and so is the result. With PUSH, the result writes what `inner`
@@ -137,7 +151,7 @@ def wrap(layer: Layer, mode: int, inner: Function, width: int, held: list[Any]) 
     table[0], table[1], table[2] = mode, *inner
     table[places] += address
     held += layer, table
-    return Function(_CODE[type(layer)], address)
+    return Function(_CODE[type(layer)][0], address)
 
 
 @jit

@@ -7,7 +7,7 @@ import numpy as np
 from nsh_pymc._transport.banded import Banded
 from nsh_pymc._transport.conditional import Conditional, Message, new_work
 from nsh_pymc._transport.effects import ONE, ZERO, Group, Level, Prior
-from nsh_pymc._transport.posterior import Proposal, View
+from nsh_pymc._transport.proposal import Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport, apply
 from nsh_pymc._transport.tridiagonal import Tridiagonal
 
@@ -15,7 +15,7 @@ _MOST_OTHERS = 16  # Each costs two passes over the effects in every evaluation.
 _CURVATURE_DRAWS = 64  # They give a mean curvature to about a tenth, which is all that matters.
 _NUDGE = 1e-2  # The span of finite differences, in sds of the draws,
 _LEAST_NUDGE = 1e-5  # or this much where they are all one point.
-_DROWNED = 1e-6  # A message this much weaker than its prior is rounding error, in single precision too.
+_ROUNDING = 1e-6  # A message this much weaker than its prior is rounding error, in single precision too.
 _BENEFIT = 0.5  # In nats. A short pilot understates the neck that this layer removes, so a tie goes to it.
 
 
@@ -24,7 +24,7 @@ def _layer(number: int, prior: Prior, message: Message) -> Conditional:
     return kind(number, prior, message, new_work(prior, message))
 
 
-def _silent(level: Level) -> Message:
+def _no_message(level: Level) -> Message:
     """No message, with which the layer is the non-centred form."""
     rows, groups = len(level.prior.offset), len(level.groups)
     return Message(
@@ -43,7 +43,7 @@ def _centred(number: int, level: Level) -> Conditional:
     unit = np.full_like(level.prior.whitening, ZERO)
     unit[:, 0] = ONE
     prior = level.prior._replace(whitening=unit, offset=np.full_like(level.prior.offset, ZERO))
-    return _layer(number, prior, _silent(level))
+    return _layer(number, prior, _no_message(level))
 
 
 def _message_gradient(level: Level, draws: Draws, slots: np.ndarray) -> np.ndarray:
@@ -79,9 +79,9 @@ def _curvature(
         after = _message_gradient(level, view.posterior.evaluate(centred, nudged), slots)[:, group.rows]
         columns.append((before - after).reshape(count, -1, size) / steps[..., None])
     curvature = np.stack(columns, axis=-1)
-    floor = _DROWNED * slots[:, level.prior.whitening[group.rows, 0]].reshape(count, -1, size) ** 2
-    heard = (np.abs(np.einsum("...ii->...i", curvature)) > floor).any(-1)
-    return np.where(heard[..., None, None] & np.isfinite(curvature), curvature, np.nan)
+    floor = _ROUNDING * slots[:, level.prior.whitening[group.rows, 0]].reshape(count, -1, size) ** 2
+    is_measured = (np.abs(np.einsum("...ii->...i", curvature)) > floor).any(-1)
+    return np.where(is_measured[..., None, None] & np.isfinite(curvature), curvature, np.nan)
 
 
 def _mean(values: np.ndarray) -> np.ndarray:
@@ -122,9 +122,9 @@ def fit(view: View, number: int) -> Conditional:
     centre = draws.x[:, others].mean(0)
     u = draws.x[:, others] - centre
 
-    message = _silent(level)._replace(others=others, centre=centre)
+    message = _no_message(level)._replace(others=others, centre=centre)
     gradient = _message_gradient(level, draws, slots)
-    natural = np.where(np.abs(gradient) > _DROWNED * np.abs(slots[:, prior.whitening[:, 0]]), gradient, 0)
+    natural = np.where(np.abs(gradient) > _ROUNDING * np.abs(slots[:, prior.whitening[:, 0]]), gradient, 0)
     growth = np.zeros((len(level.groups), len(others)))
     for g, group in enumerate(level.groups):
         curvature = _curvature(view, centred, level, group, draws.rows(some), slots[some])
@@ -148,4 +148,8 @@ def fit(view: View, number: int) -> Conditional:
 def propose(view: View) -> Iterator[Proposal]:
     """The next level of the hierarchy, whose message comes through those already standardised."""
     if (number := len(view.transport)) < len(view.posterior.levels):
-        yield Proposal((fit(view, number),), parameters=0, benefit=_BENEFIT)
+        yield Proposal(
+            (fit(view, number),),
+            parameters=0,
+            benefit=_BENEFIT * view.posterior.options.layers.message_benefit,
+        )

@@ -8,6 +8,7 @@ import numpy as np
 from nsh_pymc._native.jit import compiled
 from nsh_pymc._native.linalg import dot
 from nsh_pymc._transport.affine import Affine, affine, stretch_in_place
+from nsh_pymc._transport.transport import Draws, Transport
 
 _SPARE_DOF = 12.0
 """Components claim points as Student's t of d + this many degrees, so each keeps its own mode's tails."""
@@ -92,3 +93,24 @@ def mixture(fits: Sequence[Affine], weights: np.ndarray) -> Mixture:
         log_weight=np.log(weights / weights.sum()),
         scratch=np.empty((count, d + 1)),
     )
+
+
+def components(transport: Transport) -> int:
+    """Of its last layer; 1 unless that is a mixture."""
+    return len(transport[-1].mean) if transport and isinstance(transport[-1], Mixture) else 1
+
+
+def labelled(transport: Transport, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Points of the model, each with a label drawn from its law given the rest of the point."""
+    x = x.copy()
+    if (count := components(transport)) == 1:
+        x[:, -1] = 0
+        return x
+    last = transport[-1]
+    assert isinstance(last, Mixture)
+    copies = np.repeat(x, count, axis=0)
+    copies[:, -1] = np.tile(np.arange(count), len(x))
+    white = transport.whiten(Draws(copies, np.empty((len(copies), 0)), np.zeros(len(copies))))
+    log_responsibility = white.logp.reshape(-1, count) - last.log_volume
+    x[:, -1] = np.argmax(log_responsibility + rng.gumbel(size=log_responsibility.shape), axis=1)
+    return x

@@ -15,7 +15,7 @@ from scipy.special import ndtr
 
 from nsh_pymc._native.jit import compiled, kernel
 from nsh_pymc._transport import dependence, warp
-from nsh_pymc._transport.posterior import Posterior, Proposal, View
+from nsh_pymc._transport.proposal import Evaluable, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport
 
 _MOST_COORDINATES = 64  # A knot costs d gradients, and the layer d² products, or about 5 µs at this d.
@@ -30,7 +30,7 @@ _BENEFIT = 0.05  # In nats. No draw shows the far end of a ridge, so a tie goes 
 
 @kernel
 def _interpolate(knots: np.ndarray, cubics: np.ndarray, t: float, out: np.ndarray) -> None:
-    """The spline's values and slopes, as the first two rows of `out`. Beyond the knots it is constant."""
+    """The spline's values and derivatives, as rows 0 and 1 of `out`. Beyond the knots it is constant."""
     piece, inside = 0, min(max(t, knots[0]), knots[-1])
     for k in range(1, knots.size - 1):
         piece += inside >= knots[k]
@@ -69,15 +69,15 @@ class Ridge(NamedTuple):
 
     @compiled
     def pull_back(self, z: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> None:
-        k, value, slope, noise = self.followers.size, self.scratch[0], self.scratch[1], self.scratch[2]
+        k, value, derivative, noise = self.followers.size, self.scratch[0], self.scratch[1], self.scratch[2]
         for j in range(k):
             noise_bar = gradient[self.followers[j]]
-            gradient[self.driver] += noise_bar * slope[j]
+            gradient[self.driver] += noise_bar * derivative[j]
             for i in range(j + 1, k):
                 place, later = 2 * k + i * (i - 1) // 2 + j, gradient[self.followers[i]]
                 noise_bar += later * value[place]
-                gradient[self.driver] += later * slope[place] * noise[j]
-            gradient[self.driver] += (noise_bar * noise[j] + 1) * slope[k + j]
+                gradient[self.driver] += later * derivative[place] * noise[j]
+            gradient[self.driver] += (noise_bar * noise[j] + 1) * derivative[k + j]
             gradient[self.followers[j]] = noise_bar * self.scratch[3, j]
 
     @compiled
@@ -111,7 +111,7 @@ class _Knot(NamedTuple):
     log_density: float
 
 
-def _knot(posterior: Posterior, followers: np.ndarray, x: np.ndarray, root: np.ndarray) -> _Knot | None:
+def _knot(posterior: Evaluable, followers: np.ndarray, x: np.ndarray, root: np.ndarray) -> _Knot | None:
     """By Newton's method from a guess at both; None if it finds no mode."""
     rows = np.tile(x, (len(followers) + 1, 1))
     for _ in range(_ITERATIONS):
@@ -133,7 +133,7 @@ def _knot(posterior: Posterior, followers: np.ndarray, x: np.ndarray, root: np.n
     return None
 
 
-def _trace(posterior: Posterior, draws: Draws, driver: int, followers: np.ndarray) -> list[_Knot]:
+def _trace(posterior: Evaluable, draws: Draws, driver: int, followers: np.ndarray) -> list[_Knot]:
     """Follow the conditional mode both ways from the middle draw, until no mass is left or it is lost."""
     x, first_step = draws.x[np.argsort(draws.x[:, driver])[len(draws.x) // 2]], draws.x[:, driver].std()
     if not (middle := _knot(posterior, followers, x, np.diag(draws.x[:, followers].std(0)))):
@@ -163,7 +163,7 @@ def _marginal(driver: int, t: np.ndarray, log_density: np.ndarray) -> warp.Warp:
     return warp.warp(np.array([driver]), _SPAN, quantiles[[warp.KNOTS // 2]], log_slope[None])
 
 
-def _proposal(posterior: Posterior, draws: Draws, driver: int) -> Proposal | None:
+def _proposal(posterior: Evaluable, draws: Draws, driver: int) -> Proposal | None:
     followers = np.delete(np.arange(posterior.d), driver)
     if len(knots := _trace(posterior, draws, driver, followers)) < 2:
         return None
@@ -173,7 +173,7 @@ def _proposal(posterior: Posterior, draws: Draws, driver: int) -> Proposal | Non
     ):  # The trace was lost before the mass ended.
         return None
     layers = ridge(driver, followers, x, roots), _marginal(driver, x[:, driver], log_density)
-    return Proposal(layers, parameters=0, benefit=_BENEFIT)
+    return Proposal(layers, parameters=0, benefit=_BENEFIT * posterior.options.layers.ridge_benefit)
 
 
 def propose(view: View) -> Iterator[Proposal]:
@@ -188,6 +188,6 @@ def propose(view: View) -> Iterator[Proposal]:
     evidence = np.maximum(dependence.screen(view, np.arange(posterior.d)), 0)
     strength = evidence.sum(0) + evidence.sum(1)
     for driver in np.argsort(-strength)[:_TRIED].tolist():
-        if strength[driver] > 0 and driver not in posterior.traced:
+        if strength[driver] > 0 and driver not in posterior.traced and posterior.options.layers.ridge:
             posterior.traced[driver] = _proposal(posterior, view.draws, driver)
     yield from filter(None, posterior.traced.values())

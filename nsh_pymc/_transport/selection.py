@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._transport import dependence, message, ridge, warp
-from nsh_pymc._transport.posterior import AUTOCORRELATION, Posterior, Proposal, View
+from nsh_pymc._transport.proposal import AUTOCORRELATION, Evaluable, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport
 
 
@@ -30,8 +30,6 @@ KINDS = [
 ]
 """In order from the model's coordinates to the white ones."""
 
-_LEAST_GAIN = 0.003  # In nats. Less would not repay a layer's arithmetic.
-
 
 def _loss(draws: Draws) -> float:
     """The KL divergence from the target to the best Gaussian in these coordinates, up to a constant."""
@@ -45,12 +43,12 @@ def _loss(draws: Draws) -> float:
 
 
 def _proposals(kind: Kind, view: View) -> Iterator[Proposal]:
-    """Draws that cannot determine a layer, such as those of a walker that has stuck, propose none."""
+    """Draws that cannot determine a layer, such as those of a chain that has stuck, propose none."""
     with suppress(np.linalg.LinAlgError):
         yield from kind.propose(view)
 
 
-def select(posterior: Posterior, draws: Draws, structural_only: bool) -> View:
+def select(posterior: Evaluable, draws: Draws, structural_only: bool) -> View:
     """Add layers one by one, each only if it lowers the loss on new draws.
 
     That is estimated by Akaike's (1974) correction, which is leave-one-out validation at no extra cost.
@@ -58,7 +56,7 @@ def select(posterior: Posterior, draws: Draws, structural_only: bool) -> View:
     view, loss = View(posterior, Transport(), draws), None
     for kind in KINDS:
         for _ in range(kind.most if kind.structural or not structural_only else 0):
-            best, most_gain = None, _LEAST_GAIN
+            best, most_gain = None, posterior.options.layers.least_gain
             for layers, parameters, benefit in _proposals(kind, view):
                 loss = _loss(view.draws) if loss is None else loss
                 white = Transport(layers).whiten(view.draws)

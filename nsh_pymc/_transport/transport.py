@@ -1,7 +1,7 @@
 """Layers, composed."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Draws(NamedTuple):
     def moving(self) -> np.ndarray:
         return self.x[:, : self.gradient.shape[1]]
 
-    def rows(self, which: Any) -> "Draws":
+    def rows(self, which: slice | np.ndarray) -> "Draws":
         return Draws(self.x[which], self.gradient[which], self.logp[which])
 
 
@@ -45,21 +45,21 @@ class Transport(tuple[Layer, ...]):
         """With one more layer, on the white side."""
         return Transport((*self, layer))
 
-    def wrap(self, function: Function, mode: int, width: int, held: list[Any]) -> Function:
+    def wrap(self, function: Function, mode: int, width: int, held: list[object]) -> Function:
         for layer in self:
             function = wrap(layer, mode, function, width, held)
         return function
 
-    def pull_back(self, target: Target, width: int, held: list[Any]) -> Target:
+    def pull_back(self, target: Target, width: int, held: list[object]) -> Target:
         """The target in white coordinates, for one thread at a time. It is valid while `held` lives."""
         return Target(*(self.wrap(f, PULL_BACK, width, held) if f.code else f for f in target))
 
-    def push(self, function: Function, width: int, held: list[Any]) -> Function:
+    def push(self, function: Function, width: int, held: list[object]) -> Function:
         """`function` of x, or else x itself, as a function of z whose value is the log-determinant."""
         return self.wrap(function, PUSH, width, held)
 
     def forward(self, z: np.ndarray) -> np.ndarray:
-        held: list[Any] = []
+        held: list[object] = []
         return apply(self.push(Function(), z.shape[1], held), z, z.shape[1])[0] if self else z.copy()
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
@@ -68,7 +68,7 @@ class Transport(tuple[Layer, ...]):
     def whiten(self, draws: Draws) -> Draws:
         """The same draws of the target in white coordinates, at no evaluation of it."""
         width, logp = draws.x.shape[1], draws.logp
-        rows, held = np.hstack([draws.x, draws.gradient]), list[Any]()
+        rows, held = np.hstack([draws.x, draws.gradient]), list[object]()
         for layer in self:
             rows, log_determinant = apply(wrap(layer, INVERT, Function(), width, held), rows, rows.shape[1])
             logp = logp + log_determinant

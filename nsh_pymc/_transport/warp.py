@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import digamma, exprel, ndtr, ndtri
 
 from nsh_pymc._native.jit import compiled
-from nsh_pymc._transport.posterior import AUTOCORRELATION, Proposal, View
+from nsh_pymc._transport.proposal import AUTOCORRELATION, Proposal, View
 
 KNOTS = 25
 """So many that the kinks between them are far smaller than a leapfrog step's own error."""

@@ -112,7 +112,8 @@ def test_a_saved_and_sliced_result_decodes_alike(tree, tmp_path):
 def test_new_data_move_the_estimates_and_leave_them_unbiased(gammas):
     gammas.sample(10, **GRADIENT, **QUIET)
     pm.set_data({"rate": RATE * [3, 0.5], "factors": np.ones(5)}, gammas.model)
-    tree = pickle.loads(pickle.dumps(gammas)).sample(3000, reuse_tuning=True, **QUIET)
+    with pytest.warns(nsh.SamplingWarning, match="made for other data"):
+        tree = pickle.loads(pickle.dumps(gammas)).sample(3000, reuse_tuning="always", **QUIET)
     corrected, plain = (gamma_errors(nsh.estimate(tree, decoder=k), RATE * [3, 0.5]) for k in (None, "mean"))
     assert_unbiased(corrected)
     assert (cost(corrected) < 0.1 * cost(plain)).all()

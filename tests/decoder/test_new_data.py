@@ -7,11 +7,13 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from scipy import stats
 from scipy.special import softmax
 
 import nsh_pymc as nsh
-from nsh_pymc._adaptation import decoding, recentre
+from nsh_pymc._adaptation import decoding
 from nsh_pymc._decoding import decoder
+from nsh_pymc._drivers.call import Request
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._results import Fallback
 
@@ -52,12 +54,11 @@ def fitted(regression):
 
 def on(sampler, **data):
     """What `reuse_tuning` gives the decoder on these data: the posterior, the transport and the decoding."""
-    tuning = sampler._last.tuning
     pm.set_data(data, sampler.model)
-    outputs = sampler._current_outputs(None)
-    posterior, _ = sampler._bind(sampler._last.settings, outputs, 40, 0, Guard(), np.random.default_rng(1))
-    transport = recentre.recentred(posterior, tuning.choice.transport, sampler._last.anchor)
-    return posterior, transport or tuning.choice.transport, tuning.decoding
+    kept, outputs = sampler._last, sampler._current_outputs(None)
+    request = Request(kept.settings, 10, 4, 1000, None, None, may_retune=False)
+    posterior, _ = sampler._bind(request, outputs, Guard(), np.random.default_rng(1))
+    return posterior, kept.on(posterior, sampler._version).tuning.choice.transport, kept.tuning.decoding
 
 
 def adapted(posterior, transport, old):
@@ -100,6 +101,15 @@ def test_a_wall_or_a_jump_outdates_it_only_when_near(fitted, beyond, sds, is_nea
         assert new.decoder is None and new.fallback == Fallback.WALL
     else:
         assert new.outdated is None and np.isfinite(new.decoder.centre).all()
+
+
+def test_a_wall_that_comes_near_is_tuned_for(fitted):
+    mean, sd = exact(FIRST["counts"])
+    pm.set_data({"wall": mean[1] - 0.5 * sd[1]}, fitted.model)
+    tree = fitted.sample(2000, reuse_tuning=True, **QUIET)
+    assert tree["posterior"].attrs["retuned"]
+    truncated = mean[1] + sd[1] * stats.truncnorm(-0.5, np.inf).mean()
+    assert nsh.estimate(tree)["b_mean"][..., 1].mean() == pytest.approx(truncated, abs=0.06 * sd[1])
 
 
 def test_a_wall_that_it_was_fitted_beside_does_not_outdate_it(regression):

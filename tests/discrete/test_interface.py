@@ -66,10 +66,17 @@ def test_reused_tuning_follows_new_data_that_rule_out_the_last_draw(sampler):
     sampler.sample(**QUIET)
     pm.set_data({"seen": np.append(np.ones(9, int), 0)}, model=sampler.model)
     posterior = sampler.sample(reuse_tuning=True, **QUIET).posterior
-    assert posterior.attrs["tuning_steps"] == 0
     assert (posterior["occupied"][..., :9] == 1).all()
     odds = 10 / 2 / 16  # Beta(10, 2) has the other nine sites in it.
     assert posterior["occupied"][..., 9].mean() == pytest.approx(odds / (1 + odds), abs=0.04)
+
+
+def test_similar_data_need_no_warm_up_though_other_elements_are_free(sampler):
+    sampler.sample(**QUIET)
+    pm.set_data({"seen": np.roll(SEEN, 1)}, model=sampler.model)
+    posterior = sampler.sample(reuse_tuning=True, **QUIET).posterior
+    assert posterior.attrs["tuning_steps"] == 0
+    assert np.array_equal(posterior["occupied"].min(("chain", "draw")), np.roll(SEEN, 1) > 0)
 
 
 def test_a_pickled_sampler_goes_on_alike(sampler):
@@ -111,6 +118,13 @@ def test_new_data_can_regroup_the_terms_and_resize_a_lookup():
 def test_variables_that_a_constraint_freezes_are_named():
     with pm.Model(), pytest.warns(nsh.SamplingWarning, match="No other value of a, b"):
         pm.Potential("six", pt.switch(pt.eq(pm.Poisson("a", 3) + pm.Poisson("b", 3), 6), 0, -np.inf))
+        nsh.sample(100, tune=100, **QUIET)
+
+
+def test_a_single_frozen_element_is_named():
+    with pm.Model(), pytest.warns(nsh.SamplingWarning, match=r"No other value of a\[0\], b\[0\] was"):
+        a, b = pm.Bernoulli("a", 0.3, shape=2), pm.Bernoulli("b", 0.6, shape=2)
+        pm.Potential("same", pt.switch(pt.eq(a[0], b[0]), 0, -np.inf))
         nsh.sample(100, tune=100, **QUIET)
 
 

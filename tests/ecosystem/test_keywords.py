@@ -58,6 +58,11 @@ def test_target_accept_may_stand_in_nuts(schools):
     xr.testing.assert_equal(inside, outside)
 
 
+def test_include_transformed_survives_var_names(schools):
+    tree = schools.sample(20, var_names=["tau"], idata_kwargs={"include_transformed": True}, **QUIET)
+    assert set(tree["posterior"].data_vars) == {"tau", "tau_log__"}
+
+
 def test_idata_kwargs_and_writable_arrays(schools):
     asked = {"log_likelihood": True, "log_prior": ["mu"], "include_transformed": True}
     labels = {"dims": {"y": ["place"]}, "coords": {"school": list("abcdefgh")}}

@@ -1,5 +1,6 @@
 """Models that several files share, since compiling one takes seconds."""
 
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +8,21 @@ import pymc as pm
 import pytest
 
 import nsh_pymc as nsh
+from benchmarks import hard_targets, honesty
+
+
+@pytest.fixture(scope="session")
+def target():
+    """Gives a hard target's sampler and its true quantiles, by name."""
+
+    @cache
+    def build(name):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(hard_targets, "SIZE", 200_000)
+            model, quantiles = honesty.build(name)
+        return nsh.compile(model), quantiles
+
+    return build
 
 
 @pytest.fixture(scope="session")

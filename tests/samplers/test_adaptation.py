@@ -5,12 +5,12 @@ import pymc as pm
 import pytest
 
 import nsh_pymc as nsh
-from nsh_pymc._adaptation import mass, walkers
-from nsh_pymc._adaptation.fitting import MIXED_REACH, misfit
+from nsh_pymc._adaptation import initialisation, warmup_chains
+from nsh_pymc._adaptation.fitting import WIDENING, misfit
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._adaptation.separation import separated
-from nsh_pymc._adaptation.warmup import warm_up
-from nsh_pymc._drivers.runs import posterior_of
+from nsh_pymc._adaptation.warmup import Request, warm_up
+from nsh_pymc._drivers.binding import posterior_of
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
@@ -29,14 +29,16 @@ def labelled(x):
 
 
 @pytest.fixture(scope="module")
-def target(gaussian):
+def normal_posterior(gaussian):
     return posterior(gaussian.model)
 
 
-def test_gradients_give_a_gaussian_s_covariance_from_a_few_unmixed_draws(gaussian, target):
+def test_gradients_give_a_gaussian_s_covariance_from_a_few_unmixed_draws(gaussian, normal_posterior):
     x = gaussian.mean + gaussian.sd * np.random.default_rng(0).normal(0.1, 0.01, (6, 3))
-    draws = target.evaluate(Transport(), labelled(x))
-    fit = from_gradients(draws.moving, draws.gradient, identity(3), "auto", target.work, reach=1e4)
+    draws = normal_posterior.evaluate(Transport(), labelled(x))
+    fit = from_gradients(
+        draws.moving, draws.gradient, identity(3), "auto", normal_posterior.work, widening=1e4
+    )
     np.testing.assert_allclose(fit.marginal_sd(), gaussian.sd, rtol=1e-6)
     np.testing.assert_allclose(fit.mean, gaussian.mean, rtol=1e-6)
     assert misfit(Transport([fit]).whiten(draws)) < 1e-6
@@ -46,39 +48,43 @@ def test_a_low_rank_fit_finds_the_common_factor():
     rng, d = np.random.default_rng(0), 100
     covariance = np.eye(d) + 4
     x = rng.multivariate_normal(np.zeros(d), covariance, 400)
-    fit = from_gradients(x, -x @ np.linalg.inv(covariance), identity(d), "auto", d, MIXED_REACH)
+    fit = from_gradients(x, -x @ np.linalg.inv(covariance), identity(d), "auto", d, WIDENING)
     assert len(fit.stretch) < 10
     assert abs(fit.basis[np.argmax(fit.stretch)].sum()) > 0.99 * np.sqrt(d)
 
 
-def test_a_climb_ends_at_the_mode_or_just_past_its_ceiling(gaussian, target):
+def test_a_climb_ends_at_the_mode_or_just_past_its_ceiling(gaussian, normal_posterior):
     start = labelled([gaussian.mean + 300 * gaussian.sd])
-    [end], _, [found] = maximise(target, Transport(), start)
+    [end], _, [found] = maximise(normal_posterior, Transport(), start)
     assert found and np.abs((end[:3] - gaussian.mean) / gaussian.sd).max() < 0.1
-    _, [logp], [found] = maximise(target, Transport(), start, ceiling=-5e5)
+    _, [logp], [found] = maximise(normal_posterior, Transport(), start, ceiling=-5e5)
     assert not found and -5e5 < logp < -100
 
 
 @pytest.mark.parametrize("first", [1e-4, 1e3])
-def test_a_step_finds_its_goal_from_far_off(gaussian, target, first):
-    explorer = walkers.with_gradient(first, 4, raw=True)
-    [walk] = walkers.walk(target, [Transport()], [explorer], labelled([gaussian.mean]), 200)
+def test_a_step_finds_its_goal_from_far_off(gaussian, normal_posterior, first):
+    adapting = warmup_chains.with_gradient(first, 4, raw=True)
+    [stretch] = warmup_chains.run_each(
+        normal_posterior, [Transport()], [adapting], labelled([gaussian.mean]), 200
+    )
     assert (
-        0.002 < walk.adaptation.step < 0.008
+        0.002 < stretch.adaptation.step < 0.008
     )  # The narrowest sd is 0.004, and a step is stable up to twice it.
 
 
-def test_warm_up_comes_in_from_hundreds_of_sds(gaussian, target):
-    warmup = warm_up(target, labelled([gaussian.mean + 500 * gaussian.sd] * 4), 1000, True, True)
+def test_warm_up_comes_in_from_hundreds_of_sds(gaussian, normal_posterior):
+    warmup = warm_up(
+        normal_posterior, labelled([gaussian.mean + 500 * gaussian.sd] * 4), Request(1000, True, True)
+    )
     assert len(warmup.transport) == 1 and warmup.misfit() < 0.01 and warmup.modes == 1
 
 
 @np.errstate(all="ignore")
-def test_a_layer_is_chosen_only_where_it_helps(gaussian, target, skewed):
+def test_a_layer_is_chosen_only_where_it_helps(gaussian, normal_posterior, skewed):
     rng = np.random.default_rng(0)
-    fit = warm_up(target, labelled([gaussian.mean] * 4), 100, False, False).transport
-    normal = target.evaluate(Transport(), fit.forward(labelled(rng.normal(size=(1000, 3)))))
-    assert not select(target, normal, structural_only=False).transport
+    fit = warm_up(normal_posterior, labelled([gaussian.mean] * 4), Request(100, False, False)).transport
+    normal = normal_posterior.evaluate(Transport(), fit.forward(labelled(rng.normal(size=(1000, 3)))))
+    assert not select(normal_posterior, normal, structural_only=False).transport
 
     gammas = posterior(skewed.model)
     draws = gammas.evaluate(
@@ -87,7 +93,7 @@ def test_a_layer_is_chosen_only_where_it_helps(gaussian, target, skewed):
     assert "warp of x" in select(gammas, draws, structural_only=False).transport.describe(gammas.name)
 
 
-def test_walkers_in_different_modes_get_a_mixture():
+def test_chains_in_different_modes_get_a_mixture():
     with pm.Model() as model:
         pm.NormalMixture("x", [0.5, 0.5], [-10, 10], 1)
     twins, noise = posterior(model), np.random.default_rng(0).normal(size=(200, 1))
@@ -117,7 +123,7 @@ def test_the_neck_of_a_funnel_that_no_graph_shows_never_wins():
         assert not draws.attrs["warnings"] and 8 < draws["concentration"].median() < 30
 
 
-def test_no_walker_is_placed_where_latent_states_equal_the_data(monkeypatch):
+def test_no_chain_is_placed_where_latent_states_equal_the_data(monkeypatch):
     """The density is unbounded there, as the noise nears 0."""
     rng = np.random.default_rng(3)
     y = 7 + rng.normal(0, 0.03, 150).cumsum() + rng.normal(0, 0.06, 150)
@@ -127,14 +133,14 @@ def test_no_walker_is_placed_where_latent_states_equal_the_data(monkeypatch):
         pm.Normal("y", level, noise, observed=y)
     density = Density(model)
     series = posterior_of(density, Hierarchy(density), False, Guard(), rng)
-    starts, contest, entered = labelled(7 + rng.uniform(-1, 1, (4, 152))), mass._contest, []
+    starts, unwatched, entered = labelled(7 + rng.uniform(-1, 1, (4, 152))), initialisation._select, []
     starts[:, :2] -= 7
 
-    def watched(posterior, entrants, length):
-        entered.extend(x[0, 0] for _, x in entrants)
-        return contest(posterior, entrants, length)
+    def watched(posterior, candidates, length):
+        entered.extend(x[0, 0] for _, x in candidates)
+        return unwatched(posterior, candidates, length)
 
-    monkeypatch.setattr(mass, "_contest", watched)
-    pilot = warm_up(series, starts, 200, True, True).pilot
+    monkeypatch.setattr(initialisation, "_select", watched)
+    pilot = warm_up(series, starts, Request(200, True, True)).pilot
     assert min(entered) > -25
     assert np.exp(pilot.x[:, 0].mean()) == pytest.approx(0.06, rel=0.2)

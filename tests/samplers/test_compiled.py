@@ -54,44 +54,6 @@ def test_new_data_need_no_compilation(regression):
     assert tree["posterior"]["line"].shape[-1] == tree["observed_data"]["seen"].size == 400
 
 
-def test_reused_tuning_costs_about_n_evaluations(regression):
-    before = regression.sampler.sample(4000, n=10, method="linear_gaussian", **QUIET)
-    pm.set_data({"y": regression.model["y"].get_value() + 0.1}, regression.model)
-    few = regression.sampler.sample(10, reuse_tuning=True, **QUIET)
-    assert 0 < few["posterior"].attrs["warmup_evals"] <= 10  # To recentre the fit.
-    assert (few["sample_stats"]["n_evals"].sum("draw") == 11).all()
-    after = regression.sampler.sample(4000, reuse_tuning=True, **QUIET)
-    assert after["posterior"].attrs["warmup_evals"] == 0
-    shift = (after["posterior"]["beta"] - before["posterior"]["beta"]).mean(["chain", "draw"])
-    assert shift.values == pytest.approx([0.1, 0], abs=0.015)
-    with pytest.raises(ValueError, match="continues the last call"):
-        regression.sampler.sample(10, n=3, reuse_tuning=True)
-
-
-@pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
-def test_outdated_tuning_is_named_as_the_cause(regression):
-    regression.sampler.sample(method="linear_gaussian", **QUIET)
-    pm.set_data({"y": regression.model["y"].get_value() * np.resize([-30, 30], 50)}, regression.model)
-    with pytest.warns(nsh.SamplingWarning, match="made for other data"):
-        regression.sampler.sample(reuse_tuning=True, **QUIET)
-
-
-def test_recentring_keeps_ten_draws_as_good_as_before(regression):
-    def cost(tree):
-        return nsh.summary(tree, var_names="beta")["relative_cost"].max()
-
-    before = cost(regression.sampler.sample(5000, n=10, **QUIET))
-    pm.set_data({"y": regression.model["y"].get_value() + 0.3}, regression.model)  # Two sds.
-    assert cost(regression.sampler.sample(5000, reuse_tuning=True, **QUIET)) < 1.2 * before
-
-
-def test_bad_data_are_refused_with_reused_tuning(regression):
-    regression.sampler.sample(10, **QUIET)
-    pm.set_data({"y": np.r_[np.nan, np.zeros(49)]}, regression.model)
-    with pytest.raises(ValueError, match="log density of seen"):
-        regression.sampler.sample(10, reuse_tuning=True, **QUIET)
-
-
 def test_target_ess_lengthens_a_run_up_to_its_cap(skewed):
     tree = skewed.sampler.sample(50, target_ess=3000, **QUIET)
     assert 500 < tree["posterior"].sizes["draw"] < 3000
@@ -126,13 +88,6 @@ def test_initvals_are_kept_and_other_starts_jittered(regression):
     first = regression.sampler.sample(1, initvals={"sigma": 2.0}, **still, **QUIET)["posterior"]
     assert first["sigma"].values == pytest.approx(2)
     assert first["beta"].std("chain").min() > 0.1
-
-
-def test_ctrl_c_returns_the_draws_so_far(gaussian, ctrl_c):
-    tree = gaussian.sampler.sample(10**6, step_size=0.002, leapfrog_steps=1000, chains=2, cores=2, **QUIET)
-    x = tree["posterior"]["x"].values
-    assert 0 < x.shape[1] < 10**6
-    assert (np.abs(x - gaussian.mean) < 7 * gaussian.sd).all()
 
 
 def test_results_survive_a_file_and_plot_with_arviz(regression, tmp_path):

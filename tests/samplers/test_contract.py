@@ -6,14 +6,17 @@ import pytest
 from scipy import stats
 
 import nsh_pymc as nsh
-from nsh_pymc._adaptation.chains import new_record
+from nsh_pymc._adaptation.chains import new_trace
 from nsh_pymc._adaptation.choose import Tuning
+from nsh_pymc._adaptation.families import FAMILIES
 from nsh_pymc._adaptation.families.family import Choice
-from nsh_pymc._drivers.runs import Chains, posterior_of
+from nsh_pymc._drivers.binding import posterior_of
+from nsh_pymc._drivers.runs import Chains
 from nsh_pymc._kernels.hamiltonian import Hamiltonian
 from nsh_pymc._kernels.langevin import SHORTEST_JITTER, Langevin
 from nsh_pymc._kernels.linear_gaussian import LinearGaussian
 from nsh_pymc._kernels.walnuts import Walnuts
+from nsh_pymc._methods import METHODS
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 from nsh_pymc._transport.affine import affine
@@ -44,12 +47,17 @@ MOVES = [
     Hamiltonian(step_size=1.2, leapfrog_steps=2, tolerance=0.1, jitter=0.1),
     Walnuts(step_size=1.2, compensation=1.0, tolerance=0.1, max_depth=5),
     Walnuts(step_size=0.2, compensation=0.0, tolerance=2.0, max_depth=6),
+    LinearGaussian(coupling=0.5, noise=0.7, dof=5.0, jitter=0.3, redraw=0.9),
 ]
 # Deliberately a poor fit to the logarithms of the two gammas.
 FIT = affine(np.array([5.7, -1.9]), np.array([0.6, 0.3]), np.array([[0.6, 0.8]]), np.array([1.4]))
 ROOT = FIT.scale[:, None] * (np.eye(2) + (FIT.stretch - 1) * FIT.basis.T @ FIT.basis)
 
 pytestmark = pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
+
+
+def test_each_method_has_its_family():
+    assert [family.method for family in FAMILIES] == list(METHODS.values())
 
 
 def assert_uniform(u):
@@ -103,9 +111,9 @@ def chains_of(skewed):
 def assert_invariant(skewed, chains_of, move, labelled, transport=(FIT,)):
     law = stats.gamma(skewed.shape, scale=1 / skewed.rate)
     before = labelled(np.log(law.rvs((6000, 2), random_state=0)))
-    chains_of(move, before, transport).advance(record := new_record((6000, 3), 2))
-    assert np.mean(record.values[:, 0] != before[:, :2]) > 0.3
-    assert stats.kstest(law.cdf(np.exp(record.values[:, -1])), "uniform").pvalue.min() > 0.005
+    chains_of(move, before, transport).advance(trace := new_trace((6000, 3), 2))
+    assert np.mean(trace.values[:, 0] != before[:, :2]) > 0.3
+    assert stats.kstest(law.cdf(np.exp(trace.values[:, -1])), "uniform").pvalue.min() > 0.005
 
 
 @pytest.mark.parametrize("move", MOVES, ids=str)
@@ -159,8 +167,8 @@ def test_acceptance_matches_the_proposal_densities(skewed, chains_of, given):
     starts = np.pad(np.random.default_rng(0).normal(FIT.mean, FIT.scale, (40, 2)), [(0, 0), (0, 1)])
     chains = chains_of(move, starts)
     before, uniforms = chains.positions[:, :2], [rng.random() for rng in np.random.default_rng(0).spawn(40)]
-    chains.advance(record := new_record((40, 1), 0))
-    for z, state, u, acceptance in zip(before, chains.states, uniforms, record.acceptance_rate, strict=True):
+    chains.advance(trace := new_trace((40, 1), 0))
+    for z, state, u, acceptance in zip(before, chains.states, uniforms, trace.acceptance_rate, strict=True):
         to = state.proposal.z[:2]
         assert acceptance == pytest.approx(
             min(1, np.exp(flow(to, z, u) - flow(z, to, u))), rel=1e-4, abs=1e-9

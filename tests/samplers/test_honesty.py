@@ -1,7 +1,6 @@
 """Quick versions of the hard-target and calibration benchmarks."""
 
-import warnings
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -10,17 +9,9 @@ import xarray as xr
 from scipy.special import ndtri
 
 import nsh_pymc as nsh
-from benchmarks import calibration, hard_targets, honesty
+from benchmarks import calibration, honesty
 
 QUIET = {"random_seed": 1, "progressbar": False}
-
-
-@cache
-def target(name):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hard_targets, "SIZE", 200_000)
-        model, quantiles = honesty.build(name)
-    return nsh.compile(model), quantiles
 
 
 @pytest.mark.parametrize(
@@ -42,10 +33,13 @@ def test_simulation_based_calibration(problem, method):
         ("growth curve", "a traced dependence"),
         ("two modes", "mixture of 2"),
         ("a small mode past a shallow valley", "mixture of 2"),
-        ("a rare wide component", "mixture of 3"),
+        ("a rare wide component", "mixture of 2"),
+        *((f"a narrow mode, {d} dimension{'s' * (d > 1)}", "mixture of 2") for d in (1, 2, 3, 5)),
+        ("a narrow core", "mixture of 2"),
+        ("spike and slab", "mixture of 2"),
     ],
 )
-def test_hard_targets_are_right_and_quiet(name, layer):
+def test_hard_targets_are_right_and_quiet(target, name, layer):
     """The seeds are pooled, which shows a bias of less than half the size that one run could."""
     (sampler, quantiles), runs = target(name), []
     for seed in range(5):
@@ -68,28 +62,16 @@ def test_hard_targets_are_right_and_quiet(name, layer):
     ],
 )
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
-def test_what_may_not_be_cured_is_reported(name, settings, finding):
+def test_what_may_not_be_cured_is_reported(target, name, settings, finding):
     with pytest.warns(nsh.SamplingWarning, match=finding):
         tree = target(name)[0].sample(reparametrize=None, **settings, **QUIET)
     with pytest.warns(nsh.SamplingWarning, match=finding):
         nsh.summary(tree)
 
 
-def test_a_failed_check_is_cured():
-    """With the affine fit alone, a funnel mixes so slowly that each draw needs several transitions."""
-    sampler, quantiles = target("funnel, 10 dimensions")
-    with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
-        tree = sampler.sample(reparametrize=None, **QUIET)
-    assert tree["posterior"].attrs["method"] == "walnuts"
-    assert 1 <= tree["posterior"].attrs["cures"] <= 2
-    assert (tree["sample_stats"]["repeats"] > 1).all()
-    assert tree["posterior"].sizes["draw"] == 1000
-    assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
-
-
 @pytest.mark.parametrize("step", [nsh.Langevin, nsh.LinearGaussian])
 @pytest.mark.parametrize("name", ["centred eight schools", "two modes"])
-def test_step_methods_are_right_too(step, name):
+def test_step_methods_are_right_too(target, step, name):
     sampler, quantiles = target(name)
     with sampler._density.model:
         tree = pm.sample(step=step(), chains=2, cores=1, compute_convergence_checks=False, **QUIET)
@@ -109,28 +91,56 @@ def test_the_neck_of_a_funnel_that_the_graph_does_not_show(size, layer):
         assert honesty.worst_error(tree, {"v": 3 * ndtri(honesty.LEVELS)}) < honesty.LIMIT
 
 
-def test_starts_hundreds_of_sds_away():
+def test_starts_hundreds_of_sds_away(target):
     sampler, quantiles = target("centred eight schools")
     tree = sampler.sample(initvals={"mu": 3000.0, "tau": 1e-6, "theta": np.full(8, -2000.0)}, **QUIET)
     assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
 
 
-def test_an_improper_posterior_is_called_that():
+def unused():
+    pm.Normal("fine"), pm.Flat("mu")
+
+
+def separated():
+    x = np.linspace(0, 1, 40)
+    pm.Bernoulli("y", logit_p=pm.Flat("a") + pm.Flat("mu") * (x - 0.5), observed=x > 0.5)
+
+
+def only_a_sum():
+    pm.Normal("y", pm.Flat("a") + pm.Flat("mu"), 1, observed=[0.3, 1.0])
+
+
+def every_dummy_and_an_intercept():
+    group = np.arange(30) % 3
+    pm.Poisson(
+        "y", pm.math.exp(pm.Flat("a") + pm.Flat("mu", shape=3)[group]), observed=group + np.arange(30) % 4
+    )
+
+
+def no_events():
+    pm.Poisson("y", pm.math.exp(pm.Flat("mu")), observed=[0, 0, 0])
+
+
+@pytest.mark.parametrize("define", [unused, separated, only_a_sum, every_dummy_and_an_intercept, no_events])
+def test_an_improper_posterior_is_called_that_on_every_seed(define):
     with pm.Model():
-        pm.Normal("fine"), pm.Flat("mu")
-        with pytest.warns(nsh.SamplingWarning, match="improper in mu:"):
-            nsh.sample(**QUIET)
+        define()
+        sampler = nsh.compile()
+    for seed in range(4):
+        with pytest.warns(nsh.SamplingWarning, match="improper in [^:]*mu"):
+            draws = sampler.sample(100, random_seed=seed, progressbar=False)["posterior"]
+        assert not np.isnan(draws["mu"]).any()
 
 
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_flat_density_leaks_no_numpy_warning():
+def test_a_flat_density_leaks_no_numpy_warning(target):
     sampler, quantiles = target("untransformed uniform")
     assert honesty.worst_error(sampler.sample(**QUIET), quantiles) < honesty.LIMIT
 
 
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
-def test_auto_follows_the_density_when_unadjusted_too(gaussian):
+def test_auto_follows_the_density_when_unadjusted_too(target, gaussian):
     samplers = gaussian.sampler, target("non-centred eight schools")[0]
     methods = [
         s.sample(n=10, exact=False, reparametrize=None, **QUIET)["posterior"].attrs["method"]

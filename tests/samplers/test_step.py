@@ -63,6 +63,23 @@ def test_beside_a_discrete_step(step):
     assert tree["posterior"]["x"].var() == pytest.approx(1.84, abs=0.12)
 
 
+def test_a_mixture_stays_invariant_while_another_step_moves_its_modes():
+    """Each move of `shift` changes which component explains x, so a label that was kept would be wrong."""
+    with pm.Model():
+        shift = pm.Normal("shift", 0, 1.5)
+        x = pm.NormalMixture("x", [0.25, 0.75], shift + np.array([-2.0, 2.0]), 0.5)
+        tree = pm.sample(8000, tune=400, step=[nsh.Langevin([x]), pm.Slice([shift])], **QUIET)
+    assert (tree["sample_stats"]["components"] > 1).all()
+    draws = tree["posterior"].to_dataset()
+    for series, expected in (
+        (draws["x"] < draws["shift"], 0.25),
+        (draws["shift"], 0),
+        (draws["shift"] ** 2, 2.25),
+    ):
+        batches = series.values.reshape(40, -1).mean(1)
+        assert abs(batches.mean() - expected) < 4 * batches.std(ddof=1) / np.sqrt(40)
+
+
 def test_two_of_our_steps_together():
     with pm.Model():
         a = pm.Normal("a")

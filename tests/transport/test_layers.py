@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy.special import logsumexp
 
-from nsh_pymc._drivers.runs import posterior_of
+from nsh_pymc._drivers.binding import posterior_of
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
@@ -14,7 +14,7 @@ from nsh_pymc._native.target import Function
 from nsh_pymc._transport import dependence, message, ridge, warp
 from nsh_pymc._transport.affine import affine
 from nsh_pymc._transport.mixture import mixture
-from nsh_pymc._transport.posterior import View
+from nsh_pymc._transport.proposal import View
 from nsh_pymc._transport.transport import Draws, Transport, apply
 
 
@@ -141,3 +141,11 @@ def test_stored_draws_are_whitened_as_if_evaluated(posterior, transport):
     again = transport.whiten(posterior.evaluate(Transport(), transport.forward(white.x)))
     for ours, expected in zip(again, white, strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-7, atol=1e-7)
+
+
+def test_a_layer_whose_fields_change_their_types_is_refused():
+    """Its bytes would be read by code that was compiled for the first types."""
+    fit, z = affine(np.zeros(2), np.ones(2)), np.zeros((1, 3))
+    Transport([fit]).forward(z)
+    with pytest.raises(AssertionError, match="changed their types"):
+        Transport([fit._replace(mean=np.zeros(2, int))]).forward(z)

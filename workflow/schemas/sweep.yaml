@@ -70,7 +70,7 @@ properties:
       properties:
         method:
           description: Each sampler names its method.
-          enum: [nuts, linear_gaussian, langevin, walnuts, auto]
+          # Its `enum` is filled in from nsh_pymc/_methods.py, with `nuts` and `auto`.
         exact:
           type: array
           minItems: 1

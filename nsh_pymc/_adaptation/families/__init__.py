@@ -1,6 +1,6 @@
-"""One kind of kernel a file, with how it is tuned."""
+"""One kind of kernel a file, with how it is tuned. Begin with `family`, and then `walnuts`, the shortest."""
 
 from nsh_pymc._adaptation.families import langevin, linear_gaussian, walnuts
 
 FAMILIES = [linear_gaussian.FAMILY, langevin.FAMILY, walnuts.FAMILY]
-"""From the cheapest to the most robust."""
+"""In the order of `METHODS`."""

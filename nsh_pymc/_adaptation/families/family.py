@@ -8,6 +8,7 @@ import numpy as np
 from nsh_pymc._adaptation.forecast import Forecast, Pilot
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._kernels.state import Kernel
+from nsh_pymc._methods import Method
 from nsh_pymc._transport.transport import Transport
 
 _MOST_SHIFTS = 24  # Enough to cross the whole range of any parameter.
@@ -37,8 +38,8 @@ class Family(NamedTuple):
 
     Attributes
     ----------
-    name, keywords
-        Its `method`, and the settings that belong to it alone.
+    method
+        Its name, and the settings that it takes.
     tune
         Chooses the parameters that the settings leave open, for a budget of n draws.
     statistics
@@ -49,18 +50,19 @@ class Family(NamedTuple):
     least_work
         A bound on its cost at equal work. It is not tried if a cheaper family comes near that.
     papers_chain
-        Its kernel from fixed settings alone, if it has one. Such a family can also be unadjusted.
+        Its kernel from fixed settings alone, if it may be unadjusted.
+    builds_trees
+        Whether each transition reports a no-U-turn `Tree`, and so has a number of steps of its own.
     """
 
-    name: str
-    keywords: tuple[str, ...]
-    needs_gradient: bool
+    method: Method
     tune: Callable[[Pilot, Settings, int], Choice]
     statistics: Callable[[Any], dict[str, Any]]
     safe_misfit: Callable[[int], float]
     warned_misfit: Callable[[int], float]
     least_work: float
     papers_chain: Callable[[Settings], Kernel] | None = None
+    builds_trees: bool = False
 
 
 def descend[Move](move: Move, score: Callable[[Move], float], shift: Callable[[Move, int], Move]) -> Move:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from nsh_pymc._adaptation import closed_form, walkers
+from nsh_pymc._adaptation import closed_form, warmup_chains
 from nsh_pymc._adaptation.families.family import (
     Choice,
     Family,
@@ -19,6 +19,7 @@ from nsh_pymc._adaptation.forecast import GAUSSIAN, Forecast, Pilot, work
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._kernels.hamiltonian import Hamiltonian
 from nsh_pymc._kernels.langevin import Langevin
+from nsh_pymc._methods import METHODS
 
 _MOST_STEPS = 64  # A target that needs more needs them to vary, as the no-U-turn kernel's do.
 _STRETCH = 0.4  # The share of a step by which a trajectory is stretched rather than given one more.
@@ -73,7 +74,7 @@ def _stable_step(pilot: Pilot, raw: bool) -> float:
     if pilot.transport is pilot.warmup.transport and not raw:
         return pilot.warmup.step
     first = float(pilot.sd.min()) if raw else pilot.warmup.step
-    return pilot.adapt(walkers.with_gradient(first, _ADAPTATION_DEPTH, raw=raw))
+    return pilot.adapt(warmup_chains.with_gradient(first, _ADAPTATION_DEPTH, raw=raw))
 
 
 def _first_guess(pilot: Pilot, settings: Settings, n: int) -> Move:
@@ -146,9 +147,7 @@ def _tune(pilot: Pilot, settings: Settings, n: int) -> Choice:
 
 
 FAMILY = Family(
-    name="langevin",
-    keywords=("step_size", "leapfrog_steps"),
-    needs_gradient=True,
+    method=METHODS["langevin"],
     tune=_tune,
     statistics=lambda move: {"step_size": move.step_size, "leapfrog_steps": move.leapfrog_steps},
     safe_misfit=lambda d: _SAFE_MISFIT + _SAFE_MISFIT_ROOT * np.sqrt(d),

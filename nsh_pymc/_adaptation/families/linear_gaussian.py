@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from nsh_pymc._adaptation import closed_form, walkers
+from nsh_pymc._adaptation import closed_form, warmup_chains
 from nsh_pymc._adaptation.families.family import (
     Choice,
     Family,
@@ -15,6 +15,7 @@ from nsh_pymc._adaptation.families.family import (
 from nsh_pymc._adaptation.forecast import Forecast, Pilot, work
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._kernels.linear_gaussian import LinearGaussian
+from nsh_pymc._methods import METHODS
 from nsh_pymc._transport.transport import Transport
 
 _SAFE_MISFIT = 0.35  # Beyond it, a pilot is too short to see where the chain would stick.
@@ -26,6 +27,7 @@ _LEAST_MISFIT = 0.03  # It may always add this much, which costs 2% of the accep
 _MOST_JITTER = 0.4  # The share of short moves grows with the misfit beyond the safe one, up to this.
 # Steps of the search, in artanh and in ratio, that probes can tell.
 _COUPLING_SHIFT, _NOISE_FACTOR = 0.3, 1.15
+_REDRAW = 0.1  # Beside short moves. An outlier then lasts a few dozen draws, and the rest lose a tenth.
 _MOST_COUPLING = 1 - 1e-14  # Rounding would leave no noise beyond this.
 
 
@@ -53,7 +55,7 @@ def _exact(pilot: Pilot, settings: Settings, n: int) -> LinearGaussian:
         scaled = pilot
         if settings.is_raw:
             scaled = Pilot(pilot.posterior, pilot.warmup, Transport([pilot.fit.rescaled(width)]), settings)
-        coupling = min(float(np.cos(scaled.adapt(walkers.without_gradient(1.0, d)))), _MOST_COUPLING)
+        coupling = min(float(np.cos(scaled.adapt(warmup_chains.without_gradient(1.0, d)))), _MOST_COUPLING)
     coupling = coupling if settings.coupling is None else float(settings.coupling)
     dof = _LEAST_DOF + _DOF_MISFIT * d / max(pilot.misfit, _LEAST_MISFIT)
     move = LinearGaussian(coupling, float(settings.noise or width * np.sqrt(1 - coupling**2)), dof)
@@ -61,7 +63,10 @@ def _exact(pilot: Pilot, settings: Settings, n: int) -> LinearGaussian:
     if settings.noise is None and pilot.has_closed_form:
         return move
     if settings.coupling is None and settings.noise is None:
-        move = move._replace(jitter=float(np.clip(pilot.misfit - _SAFE_MISFIT, 0, _MOST_JITTER)))
+        share = float(np.clip(pilot.misfit - _SAFE_MISFIT, 0, _MOST_JITTER))
+        move = move._replace(
+            jitter=share, redraw=_REDRAW if share and pilot.posterior.options.kernels.redraw else 0.0
+        )
     if settings.coupling is None:
         if settings.noise is not None:
             matched = float(np.sqrt(max(1 - (move.noise / width) ** 2, 0)))
@@ -101,9 +106,7 @@ def _tune(pilot: Pilot, settings: Settings, n: int) -> Choice:
 
 
 FAMILY = Family(
-    name="linear_gaussian",
-    keywords=("coupling", "noise", "objective"),
-    needs_gradient=False,
+    method=METHODS["linear_gaussian"],
     tune=_tune,
     statistics=lambda move: {"coupling": move.coupling, "noise": move.noise},
     safe_misfit=lambda d: _SAFE_MISFIT,

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from nsh_pymc._adaptation import walkers
+from nsh_pymc._adaptation import warmup_chains
 from nsh_pymc._adaptation.families.family import Choice, Family, from_forecast
 from nsh_pymc._adaptation.forecast import Pilot, work
 from nsh_pymc._adaptation.settings import Settings
+from nsh_pymc._methods import METHODS
 
 _MAX_DEPTH = 10  # Stan's.
 _ADAPTATION_DEPTH = 6  # The energy error of a stable trajectory has stopped growing by then.
@@ -14,19 +15,18 @@ _LEAST_STEPS = 5  # What a draw costs on a Gaussian, for its worth in the second
 
 def _tune(pilot: Pilot, settings: Settings, n: int) -> Choice:
     first = float(pilot.sd.min()) if settings.is_raw else pilot.warmup.step
-    goal = float(settings.target_accept or walkers.ACCEPTANCE)
-    explorer = walkers.with_gradient(first, _ADAPTATION_DEPTH, goal, settings.is_raw)
-    move = explorer.move._replace(step_size=pilot.adapt(explorer), max_depth=_MAX_DEPTH)  # type: ignore[call-arg]
+    goal = float(settings.target_accept or warmup_chains.ACCEPTANCE)
+    adapting = warmup_chains.with_gradient(first, _ADAPTATION_DEPTH, goal, settings.is_raw)
+    move = adapting.move._replace(step_size=pilot.adapt(adapting), max_depth=_MAX_DEPTH)  # type: ignore[call-arg]
     return from_forecast(move, pilot, pilot.forecast(move), n)
 
 
 FAMILY = Family(
-    name="walnuts",
-    keywords=("target_accept",),
-    needs_gradient=True,
+    method=METHODS["walnuts"],
     tune=_tune,
     statistics=lambda move: {"step_size": move.step_size},
     safe_misfit=lambda d: np.inf,
     warned_misfit=lambda d: np.inf,
     least_work=work(_LEAST_STEPS, uses_gradient=True),
+    builds_trees=True,
 )

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from nsh_pymc._model.mixed.dependence import Dependence
 from nsh_pymc._model.mixed.example import Example
-from nsh_pymc._transport.mixed import Factors
+from nsh_pymc._posterior.sweep_plan import Factors
 
 
 class Reading(NamedTuple):

@@ -19,7 +19,7 @@ from nsh_pymc._model.mixed.lookups import Lookups, find_lookups, without_lookups
 from nsh_pymc._model.mixed.supports import read_supports
 from nsh_pymc._model.mixed.terms import split
 from nsh_pymc._native.guard import Guard
-from nsh_pymc._transport.mixed import Factors, Supports
+from nsh_pymc._posterior.sweep_plan import Factors, Supports
 
 
 class _Terms(NamedTuple):
@@ -105,7 +105,12 @@ class MixedDensity(Density):
                 name = self.model.values_to_rvs[value].name
                 if not read.terms:
                     raise ValueError(f"The density does not depend on {name}: give it a proper prior.")
-                plan.append((self._native(self._terms, read), factors(name, read, places)))
+                plan.append(
+                    (
+                        self._native(self._terms, read),
+                        factors(name, read, places)._replace(shape=self.shapes[value.name]),
+                    )
+                )
         return plan
 
     def bind_factors(self, guard: Guard) -> list[Factors]:

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply
 from nsh_pymc._model.mixed.dependence import axes_after_indices
 from nsh_pymc._model.mixed.example import Example, extent_inputs, key_of, rebuilt
 from nsh_pymc._model.mixed.supports import limits, lookups_in
-from nsh_pymc._transport.mixed import Supports
+from nsh_pymc._posterior.sweep_plan import Supports
 
 # The sum beats PyTensor's indexing, and its seconds of compiling, over this many values or elements in all.
 _FEW_VALUES, _FEW_ELEMENTS = 16, 4096

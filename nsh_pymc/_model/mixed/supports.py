@@ -23,7 +23,7 @@ from nsh_pymc._compiler.data import is_data
 from nsh_pymc._compiler.evaluate import Program, lowered, perform, shapes_of
 from nsh_pymc._model.mixed.dependence import REARRANGING
 from nsh_pymc._model.mixed.example import Example, key_of
-from nsh_pymc._transport.mixed import Supports
+from nsh_pymc._posterior.sweep_plan import Supports
 
 _COUNTS = pm.Poisson, pm.NegativeBinomial, pm.Geometric, pm.DiscreteWeibull
 _SUCCESSES = pm.Binomial, pm.BetaBinomial

@@ -63,7 +63,7 @@ def _level(density: Density, members: dict[Any, tuple[Effects, Slots]]) -> tuple
         )
         bands = [np.pad(band, [(0, 0), (0, width - band.shape[1])], constant_values=ZERO) for band in bands]
         coordinates = _coordinates(density, density.model.rvs_to_values[rv])[effects.order]
-        parts.append((coordinates, effects.reach, *bands, offset))
+        parts.append((coordinates, effects.lags, *bands, offset))
         groups.append(Group(slice(row, row + len(offset)), effects.block, effects.score, shape))
         graphs, row, count = graphs + slots.graphs, row + len(offset), count + slots.end - len(_CONSTANTS)
     native, parents = _compile(density, graphs, count)

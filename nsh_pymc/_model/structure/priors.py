@@ -54,7 +54,7 @@ class Effects(NamedTuple):
     """One variable's part of a `Prior` and its `Group`. `order` has the flat index of each row."""
 
     order: np.ndarray
-    reach: np.ndarray
+    lags: np.ndarray
     whitening: np.ndarray
     innovation: np.ndarray
     offset: np.ndarray
@@ -99,7 +99,7 @@ def _effects(
 
     return Effects(
         order=rows(np.arange(position.size).reshape(shape)),
-        reach=np.minimum(position, len(whitening) - 1),
+        lags=np.minimum(position, len(whitening) - 1),
         whitening=band(whitening),
         innovation=band(innovation),
         offset=rows(offset),

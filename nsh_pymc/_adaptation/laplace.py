@@ -1,0 +1,120 @@
+"""Climbing to one mode, and Laplace's approximation there."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nsh_pymc._adaptation.lbfgs import maximise
+from nsh_pymc._posterior.posterior import Posterior
+from nsh_pymc._transport import message
+from nsh_pymc._transport.affine import Affine
+from nsh_pymc._transport.affine_fit import from_gradients
+from nsh_pymc._transport.proposal import View
+from nsh_pymc._transport.transport import Draws, Transport
+
+_ROUNDS = 6  # Of climbing and rescaling. Each can mend scales that are wrong ten-thousandfold.
+# A settled mode's log mass changes by less than this, plus this a coordinate.
+_STEADY, _STEADY_EACH = 0.5, 0.02
+_RADII = (1e-2, 1e-5, 1e-8)  # In sds. The curvature is measured over the first that is mostly smooth.
+_MOSTLY = 0.7
+_MOST_WIDENING = 1e6  # A flat direction's scale grows to this many times the radius.
+_FULL_RANK, _SPARE_POINTS, _FEW_POINTS = 128, 12, 64  # Beyond this d, the curvature rests on a few points.
+_SIGNS = 4  # The copies of a point over which a message's curvature is averaged.
+
+
+class Mode(NamedTuple):
+    """A point in the white coordinates of some layers, the log density there, and Laplace's approximation."""
+
+    z: np.ndarray
+    logp: float
+    fit: Affine
+
+    @property
+    def log_mass(self) -> float:
+        """Of Laplace's approximation, less the (d/2) log 2π that all modes share."""
+        return self.logp + self.fit.log_volume
+
+
+def around(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine, radius: float) -> Draws:
+    """Gaussian draws about `z`, `radius` times as wide as the fit, in the fit's white coordinates."""
+    d = posterior.d
+    rows = np.tile(z, (2 * d + _SPARE_POINTS if d <= _FULL_RANK else _FEW_POINTS, 1))
+    rows[:, :d] = radius * posterior.rng.standard_normal((len(rows), d))
+    return posterior.evaluate(layers.then(fit._replace(mean=z[:d].copy())), rows)
+
+
+def _is_smooth(here: Draws, near: Draws) -> np.ndarray:
+    """Whether the gradients at both ends account for the change in log density, by the trapezoid rule.
+
+    They do not if a step has left the support, or a mode far narrower than itself.
+    """
+    change = near.logp - here.logp
+    return np.abs(change - np.vecdot(here.gradient + near.gradient, near.moving) / 2) < 1 + np.abs(change) / 2
+
+
+def fit_at(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine, kind: str = "auto") -> Affine:
+    """Refit from the gradients close to `z`, and centre the fit there."""
+    fit = fit._replace(mean=z[: posterior.d].copy())
+    here = posterior.evaluate(layers.then(fit), np.append(np.zeros(posterior.d), z[posterior.d :])[None])
+    for radius in _RADII:
+        near = around(posterior, layers, z, fit, radius)
+        finite = np.isfinite(near.logp)
+        if (finite if radius == _RADII[-1] else _is_smooth(here, near)).mean() > _MOSTLY:
+            offsets = fit.scale * fit.stretched(near.moving[finite], 1)
+            gradients = fit.stretched(near.gradient[finite], -1) / fit.scale
+            new = from_gradients(offsets, gradients, fit, kind, posterior.work, _MOST_WIDENING)
+            return new._replace(mean=fit.mean)
+    return fit
+
+
+def standardise_at(posterior: Posterior, x: np.ndarray) -> Transport:
+    """A conditional layer for each level of effects, from the curvature at one point of the model."""
+    layers = Transport()
+    for number in range(len(posterior.levels)):
+        copies = posterior.evaluate(layers, np.repeat(layers.inverse(x[None]), _SIGNS, axis=0))
+        longer = layers.then(message.fit(View(posterior, layers, copies), number))
+        if not np.isfinite(posterior.evaluate(longer, longer.inverse(x[None])).logp).all():
+            break
+        layers = longer
+    return layers
+
+
+def standardised(posterior: Posterior, layers: Transport, x: np.ndarray) -> np.ndarray:
+    """Points of the model in the layers' coordinates, with effects at their conditional means if that is
+    better.
+
+    Effects that start far out in a narrow prior would otherwise drag its scale down into rounding error.
+    """
+    z = layers.inverse(x)
+    if layers:
+        central = z.copy()
+        central[:, np.concatenate([level.prior.coordinates for level in posterior.levels[: len(layers)]])] = 0
+        old, new = (posterior.evaluate(layers, rows, with_gradient=False).logp for rows in (z, central))
+        z[new > old] = central[new > old]
+    return z
+
+
+def _climb(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine) -> tuple[Mode, bool]:
+    own = Transport([fit])
+    end, logp, found = maximise(posterior, layers.then(fit), own.inverse(z[None]))
+    return Mode(own.forward(end)[0], logp[0] - fit.log_volume, fit), bool(found[0])
+
+
+def ascend(
+    posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine, restandardise: bool
+) -> tuple[Transport, Mode, bool]:
+    """Climb and rescale in turn, since a climb in the wrong units stops early.
+
+    Return the layers, the end, and whether it is a mode.
+    """
+    mode, found = _climb(posterior, layers, z, fit)
+    for _ in range(_ROUNDS):
+        before, z = mode, mode.z
+        if restandardise and layers:
+            x = layers.forward(z[None])
+            layers = standardise_at(posterior, x[0])
+            z = standardised(posterior, layers, x)[0]
+        mode, found = _climb(posterior, layers, z, fit_at(posterior, layers, z, mode.fit))
+        if found and abs(mode.log_mass - before.log_mass) < _STEADY + _STEADY_EACH * posterior.d:
+            return layers, mode._replace(fit=mode.fit._replace(mean=mode.z[: posterior.d].copy())), True
+    return layers, mode, False

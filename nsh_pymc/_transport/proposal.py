@@ -1,0 +1,45 @@
+"""What the fit of a layer is given, and what it gives back."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from nsh_pymc._options import Options
+from nsh_pymc._transport.effects import Level
+from nsh_pymc._transport.layer import Layer
+from nsh_pymc._transport.transport import Draws, Transport
+
+AUTOCORRELATION = 2.5
+"""The pilot draws that are worth one independent draw, as is usual for no-U-turn draws' squares."""
+
+
+class Proposal(NamedTuple):
+    """Some layers, the number of `parameters` fitted for them, and any `benefit` that draws cannot show."""
+
+    layers: tuple[Layer, ...]
+    parameters: int
+    benefit: float = 0.0
+
+
+class Evaluable(Protocol):
+    """The part of a `Posterior` that a fit may use."""
+
+    d: int
+    width: int
+    has_gradient: bool
+    levels: Sequence[Level]
+    smallest_first: np.ndarray
+    rng: np.random.Generator
+    options: Options
+    traced: dict[int, Proposal | None]
+
+    def evaluate(self, transport: Transport, z: np.ndarray, with_gradient: bool = True) -> Draws: ...
+
+
+class View(NamedTuple):
+    """Pilot `draws`, in the white coordinates of the layers chosen so far."""
+
+    posterior: Evaluable
+    transport: Transport
+    draws: Draws

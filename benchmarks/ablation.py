@@ -2,9 +2,9 @@
 
     python -m benchmarks.ablation [--everyday POSTERIORDB REFERENCES] [--catalogue FOLDER RESULTS.csv]
 
-The problems are the hard targets and the discrete models. If they are given, the everyday posteriors follow,
-and the models at odd places that `benchmarks.catalogue` found quick. A rule is read only where it would act.
-So each seeded run is made again without each rule that it read, and no other rule could have changed it.
+The problems are the hard targets, a factor model and the discrete models. If given, the everyday posteriors
+follow, and the models at odd places that `benchmarks.catalogue` found quick. A rule is read only where it
+acts. So each seeded run is made again without each rule that it read, and no other could have changed it.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from scipy.stats import gmean
 
 import nsh_pymc as nsh
 from benchmarks import catalogue, discrete_models, everyday, everyday_models, honesty
-from benchmarks.hard_targets import TARGETS
+from benchmarks.hard_targets import TARGETS, factor_model
 from nsh_pymc._options import Options
 
 QUICK = 2.0  # CPU seconds, with compilation.
@@ -77,8 +77,10 @@ def _unknown(name: str, model: pm.Model, seeds: int, **settings: Any) -> Problem
     )
 
 
-def _discrete(seeds: int) -> Iterator[Problem]:
-    return (_unknown(name, case().model, seeds) for name, case in discrete_models.CASES.items())
+def _others(seeds: int) -> Iterator[Problem]:
+    yield _unknown("factor model", factor_model(), seeds)
+    for name, case in discrete_models.CASES.items():
+        yield _unknown(name, case().model, seeds)
 
 
 def _catalogue(folder: Path, results: Path, seeds: int) -> Iterator[Problem]:
@@ -138,7 +140,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     few = -(-arguments.seeds // 2)
-    groups = [_hard(arguments.seeds), _discrete(few)]
+    groups = [_hard(arguments.seeds), _others(few)]
     groups += [_everyday(*arguments.everyday, few)] if arguments.everyday else []
     groups += [_catalogue(*arguments.catalogue, few)] if arguments.catalogue else []
     for group in groups:

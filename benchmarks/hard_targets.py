@@ -105,6 +105,38 @@ def modes(weights: list[float], means: list[float], sds: list[float], d: int = 1
     return {"x": rng.normal(np.take(means, which), np.take(sds, which))}
 
 
+def hidden_mode(centre: float, sd: float, d: int) -> Truth:
+    """0.7 N(0, I) + 0.3 N(centre, sd² I), written so that no draw of the prior shows the second mode."""
+    x = pm.Flat("x", shape=d)
+    wide, narrow = (pm.logp(pm.Normal.dist(m, s), x).sum() for m, s in [(0, 1), (centre, sd)])
+    pm.Potential("density", pt.logaddexp(np.log(0.7) + wide, np.log(0.3) + narrow))
+    return {"x": np.where(rng.random(SIZE) < 0.7, rng.normal(size=SIZE), rng.normal(centre, sd, SIZE))}
+
+
+def outliers(share: float, scale: float, d: int) -> Truth:
+    """A Gaussian, with a rare wide component that is not one."""
+    x = pm.Flat("x", shape=d)
+    core, wide = (pm.logp(law, x).sum() for law in (pm.Normal.dist(), pm.Laplace.dist(0, scale)))
+    pm.Potential("density", pt.logaddexp(np.log1p(-share) + core, np.log(share) + wide))
+    return {"x": np.where(rng.random(SIZE) < share, rng.laplace(0, scale, SIZE), rng.normal(size=SIZE))}
+
+
+def local_level(steps: int) -> Truth:
+    """The density is unbounded where the states equal the data, as the noise nears 0."""
+    own = np.random.default_rng(3)
+    y = 7 + own.normal(0, 0.03, steps).cumsum() + own.normal(0, 0.06, steps)
+    noise, start = pm.HalfNormal("noise"), pm.Normal.dist(7, 2)
+    level = pm.GaussianRandomWalk("level", sigma=pm.HalfNormal("step"), init_dist=start, shape=steps)
+    pm.Normal("y", level, noise, observed=y)
+    sds = rng.uniform([0.03, 0.005], [0.1, 0.07], (SIZE, 2)).T
+    mean, variance, log_weights = 7.0, 4 - sds[1] ** 2, -(sds**2).sum(0) / 2
+    for seen in y:  # Kalman's filter.
+        total = (variance := variance + sds[1] ** 2) + sds[0] ** 2
+        log_weights -= (np.log(total) + (seen - mean) ** 2 / total) / 2
+        mean, variance = mean + variance / total * (seen - mean), variance * sds[0] ** 2 / total
+    return _resampled({"noise": sds[0], "step": sds[1]}, log_weights)
+
+
 def spike_and_slab(spike: float, seen: list[float], noise: float) -> Truth:
     """Each coefficient is near zero or standard normal, with even odds, and is observed once."""
     sds = np.array([spike, 1.0])
@@ -113,6 +145,18 @@ def spike_and_slab(spike: float, seen: list[float], noise: float) -> Truth:
     sd = sds[(rng.random((SIZE, len(seen))) * odds.sum(0) > odds[0]).astype(int)]
     share = sd**2 / (sd**2 + noise**2)
     return {"x": rng.normal(share * seen, noise * np.sqrt(share))}
+
+
+def factor_model() -> pm.Model:
+    """Its two mirror images are modes that no optimiser finds. Its marginal laws are not known."""
+    own = np.random.default_rng(0)
+    y = np.outer(own.normal(size=40), [1, 0.8, -0.6, 0.9]) + own.normal(0, 0.5, (40, 4))
+    with pm.Model() as model:
+        scores = pm.Normal("scores", 0, pm.HalfNormal("spread"), shape=40)
+        pm.Normal(
+            "y", scores[:, None] * pm.Normal("loadings", shape=4), pm.HalfNormal("noise", shape=4), observed=y
+        )
+    return model
 
 
 def plain(law: stats.rv_continuous, family: type, *parameters: float, **keywords: object) -> Truth:
@@ -150,10 +194,13 @@ TARGETS = {
     "a rare wide component": partial(modes, [0.97, 0.03], [0, 0], [1, 10], 3),
     "a small mode past a shallow valley": partial(modes, [0.95, 0.05], [0, 3], [1, 1], 3),
     "a narrow mode beyond the starts": partial(modes, [0.2, 0.8], [-1.5, 3], [0.05, 1]),
-    "a narrow mode, 1 dimension": partial(modes, [0.7, 0.3], [0, 3], [1, 0.01], 1),
-    "a narrow mode, 2 dimensions": partial(modes, [0.7, 0.3], [0, 1.5], [1, 0.03], 2),
-    "a narrow mode, 3 dimensions": partial(modes, [0.7, 0.3], [0, 1.2], [1, 0.08], 3),
-    "a narrow mode, 5 dimensions": partial(modes, [0.7, 0.3], [0, 1], [1, 0.15], 5),
+    "a narrow mode, 1 dimension": partial(hidden_mode, 3, 0.01, 1),
+    "a narrow mode, 2 dimensions": partial(hidden_mode, 1.5, 0.03, 2),
+    "a narrow mode, 3 dimensions": partial(hidden_mode, 1.2, 0.08, 3),
+    "a narrow mode, 5 dimensions": partial(hidden_mode, 1, 0.15, 5),
+    "a distant mode of the prior": partial(modes, [0.7, 0.3], [0, 8], [1, 0.05], 4),
+    "rare outliers": partial(outliers, 0.04, 10, 6),
+    "local level": partial(local_level, 150),
     "a narrow core": partial(modes, [0.7, 0.3], [0, 0], [1, 0.003], 3),
     "spike and slab": partial(spike_and_slab, 0.001, [1.0], 0.5),
     "spike and slab, 3 coefficients": partial(spike_and_slab, 0.01, [0.0, 0.6, 1.2], 0.5),

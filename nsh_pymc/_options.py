@@ -17,8 +17,9 @@ class ModeOptions:
     valley: float = 1.0
     """Two points are in separate modes if the log density between them falls this far below its chord. Two
     equal Gaussians do that when they are nearly 4 sds apart, beyond which one fit serves them badly."""
-    negligible: float = 7.0
-    """A mode whose log mass is this far below the largest holds under a thousandth, and is ignored."""
+    negligible: float = 8.0
+    """In nats. A mode or a chain whose log mass is this far below the largest holds under a thousandth, and
+    is ignored. Nor does a chain cross a valley that is this far below its own draws."""
     most: int = 12
     """That chains jump between. Each costs every evaluation an affine map, and dilutes the jumps."""
     prior_starts: bool = True
@@ -45,16 +46,12 @@ class WarmupOptions:
     """Nor do more windows, once the misfit on new draws is within this factor of that on the fit's own."""
     rounds: int = 6
     """In which each chain first adapts alone. Each can widen a fit tenfold and more."""
-    negligible: float = 10.0
-    """A chain whose log mass is this far below the best, plus the estimate's noise, is moved there."""
     unvisited: float = 3e-3
     """The share of the mass beyond the pilot that is worth a wider component. Any pilot leaves a little."""
     runaway: float = 1e8
     """Chains that go this many times as far as their starts may be on an improper posterior."""
     rounding_spikes: bool = True
     """Start no chain where the density is a spike that only rounding gives a width."""
-    reselection: bool = True
-    """Let the chains adapt alone again, if one finds a far higher density than another after all."""
     tail_search: bool = True
     """Look for mass beyond the pilot by importance sampling."""
     gated_effects: bool = True
@@ -69,10 +66,6 @@ class LayerOptions:
     """In nats of divergence from a Gaussian. Less would not repay a layer's arithmetic."""
     ridge: bool = True
     """Trace a ridge from the density, beyond where any draw has been."""
-    ridge_benefit: bool = True
-    """Give a tie to a traced ridge, since no draw shows its far end."""
-    message_benefit: bool = True
-    """Give a tie to standardised effects, since a short pilot understates the neck that it removes."""
 
 
 @dataclass(frozen=True)

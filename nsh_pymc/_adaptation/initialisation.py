@@ -53,7 +53,7 @@ def margin(posterior: Posterior, guessed: int = 0) -> float:
     """By how much a region's log mass must fall short to be negligible. The estimate's noise is about twice
     the root of the number of elements whose entropy it only guesses, which includes every continuous one.
     """
-    return float(posterior.options.warmup.negligible + 2 * np.sqrt(posterior.d + guessed))
+    return float(posterior.options.modes.negligible + 2 * np.sqrt(posterior.d + guessed))
 
 
 def _candidate(posterior: Posterior, layers: Transport, z: np.ndarray) -> _Candidate:
@@ -117,18 +117,6 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
     distinct = join({id(own): own for own in late}.values())
     transport = refit(posterior, distinct, transports[best], EARLY_WIDENING)[0]
     return Start(transport, transport.inverse(np.vstack(points)), float(np.median(steps))), least + d / 2
-
-
-def reselected(posterior: Posterior, transport: Transport, white: Draws, length: int) -> Start | None:
-    """A new start, if one chain has come upon a far higher density than another, as it may off a plateau."""
-    is_uneven = np.ptp(white.logp.reshape(WARMUP_CHAINS, -1).mean(1)) > margin(posterior)
-    if not (is_uneven and posterior.options.warmup.reselection):
-        return None
-    candidates = []
-    for x in transport.forward(white.x.reshape(WARMUP_CHAINS, -1, posterior.width)[:, -1]):
-        own = laplace.standardise_at(posterior, x)
-        candidates.append(_candidate(posterior, own, own.inverse(x[None])[0]))
-    return _select(posterior, candidates, length)[0]
 
 
 def _is_fair(posterior: Posterior, mode: Mode, near: Draws) -> bool:

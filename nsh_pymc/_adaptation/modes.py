@@ -34,13 +34,18 @@ class Multistart(NamedTuple):
     is_confirmed: bool
 
 
+def profile(posterior: Posterior, layers: Transport, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The log density along the line between two points."""
+    return posterior.evaluate(layers, start + _LINE * (end - start), with_gradient=False).logp
+
+
 def _is_valley(posterior: Posterior, layers: Transport, known: np.ndarray, new: np.ndarray) -> bool:
     """Whether the log density between two points falls well below its chord, and also below the `new` one.
 
     Its depth below the lower end would miss a spike on the flank of a wide mode. The chord alone would count
     a run that has stalled far out in a heavy tail.
     """
-    logp = posterior.evaluate(layers, known + _LINE * (new - known), with_gradient=False).logp
+    logp = profile(posterior, layers, known, new)
     chord = logp[0] + _LINE[:, 0] * (logp[-1] - logp[0])
     return not ((logp > chord - posterior.options.modes.valley).all() or (logp >= logp[-1]).all())
 

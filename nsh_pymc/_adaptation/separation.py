@@ -7,13 +7,11 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from nsh_pymc._adaptation import fitting
+from nsh_pymc._adaptation.modes import profile
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._transport.affine import affine
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.transport import Draws, Transport
-
-_LINE = np.linspace(0, 1, 17)[:, None]  # Where a valley is sought between two chains.
-_DEEP = 10.0  # In nats below the chains' own draws. A chain would cross a shallower valley now and then.
 
 
 def _are_joined(posterior: Posterior, first: Draws, second: Draws) -> bool:
@@ -23,9 +21,8 @@ def _are_joined(posterior: Posterior, first: Draws, second: Draws) -> bool:
         < np.minimum(first.moving.max(0), second.moving.max(0))
     ).all():
         return True
-    start, end = first.x.mean(0), second.x.mean(0)
-    lowest = posterior.evaluate(Transport(), start + _LINE * (end - start), with_gradient=False).logp.min()
-    return bool(lowest > min(first.logp.min(), second.logp.min()) - _DEEP)
+    lowest = profile(posterior, Transport(), first.x.mean(0), second.x.mean(0)).min()
+    return bool(lowest > min(first.logp.min(), second.logp.min()) - posterior.options.modes.negligible)
 
 
 def separated(posterior: Posterior, pilot: Draws) -> tuple[Transport, Draws] | None:

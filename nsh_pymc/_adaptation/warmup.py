@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._adaptation import fitting, modes, pairs, tails, warmup_chains
-from nsh_pymc._adaptation.initialisation import Request, Start, between, initialise, margin, reselected
+from nsh_pymc._adaptation.initialisation import Request, Start, between, initialise, margin
 from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport.affine import Affine
@@ -188,16 +188,8 @@ def _windows(posterior: Posterior, warmup: Warmup, request: Request) -> Warmup:
             break
         if posterior.context is Context.SWEEP:  # The tests below do not see whether the context has settled.
             continue
-        if components(warmup.transport) == 1:
-            if start := reselected(
-                posterior, warmup.transport, warmup.white, request.length(options.windows[0])
-            ):
-                warmup = _begun(
-                    posterior, start._replace(modes=warmup.modes), warmup.multistart, warmup.extent
-                )
-                warmup = _window(posterior, warmup, length, depth, request.reparametrize, early=True)
-            if request.may_jump and index > 1:
-                warmup = _with_separate_chains(posterior, warmup)
+        if request.may_jump and index > 1 and components(warmup.transport) == 1:
+            warmup = _with_separate_chains(posterior, warmup)
         if _is_finished(posterior, warmup, index):
             break
     return warmup

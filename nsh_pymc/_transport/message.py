@@ -16,7 +16,6 @@ _CURVATURE_DRAWS = 64  # They give a mean curvature to about a tenth, which is a
 _NUDGE = 1e-2  # The span of finite differences, in sds of the draws,
 _LEAST_NUDGE = 1e-5  # or this much where they are all one point.
 _ROUNDING = 1e-6  # A message this much weaker than its prior is rounding error, in single precision too.
-_BENEFIT = 0.5  # In nats. A short pilot understates the neck that this layer removes, so a tie goes to it.
 
 
 def _layer(number: int, prior: Prior, message: Message) -> Conditional:
@@ -148,8 +147,4 @@ def fit(view: View, number: int) -> Conditional:
 def propose(view: View) -> Iterator[Proposal]:
     """The next level of the hierarchy, whose message comes through those already standardised."""
     if (number := len(view.transport)) < len(view.posterior.levels):
-        yield Proposal(
-            (fit(view, number),),
-            parameters=0,
-            benefit=_BENEFIT * view.posterior.options.layers.message_benefit,
-        )
+        yield Proposal((fit(view, number),), parameters=0)

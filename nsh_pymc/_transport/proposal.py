@@ -15,11 +15,10 @@ AUTOCORRELATION = 2.5
 
 
 class Proposal(NamedTuple):
-    """Some layers, the number of `parameters` fitted for them, and any `benefit` that draws cannot show."""
+    """Some layers, and the number of `parameters` that were fitted to the draws for them."""
 
     layers: tuple[Layer, ...]
     parameters: int
-    benefit: float = 0.0
 
 
 class Evaluable(Protocol):

@@ -21,11 +21,10 @@ from nsh_pymc._transport.transport import Draws, Transport
 _MOST_COORDINATES = 64  # A knot costs d gradients, and the layer d² products, or about 5 µs at this d.
 _TRIED = 3  # Drivers.
 _FIRST_STEP, _GROWTH, _MOST_STEPS = 0.4, 1.1, 30  # In sds of the draws, for each way. They reach 65 sds.
-_NEGLIGIBLE = 12.0  # The fall in the marginal log density at which a trace ends.
+_LOWEST = 12.0  # The fall in log density at which a trace ends. A long ridge holds mass though it is low.
 _ITERATIONS, _CONVERGED = 8, 1e-2  # Of Newton's method; and the squared distance, in sds, at which it stops.
 _NUDGE = 1e-2  # The span of finite differences, in sds.
 _SPAN, _GRID = 3.7, 1024  # The normal scores over which the marginal is matched, and its quadrature's points.
-_BENEFIT = 0.05  # In nats. No draw shows the far end of a ridge, so a tie goes to this layer.
 
 
 @kernel
@@ -147,7 +146,7 @@ def _trace(posterior: Evaluable, draws: Draws, driver: int, followers: np.ndarra
             if not (knot := _knot(posterior, followers, last.x + step * heading, last.root)):
                 break
             knots.append(knot)
-            if knot.log_density < middle.log_density - _NEGLIGIBLE:
+            if knot.log_density < middle.log_density - _LOWEST:
                 break
         knots.reverse()
     return sorted(knots, key=lambda knot: knot.x[driver])
@@ -173,7 +172,7 @@ def _proposal(posterior: Evaluable, draws: Draws, driver: int) -> Proposal | Non
     ):  # The trace was lost before the mass ended.
         return None
     layers = ridge(driver, followers, x, roots), _marginal(driver, x[:, driver], log_density)
-    return Proposal(layers, parameters=0, benefit=_BENEFIT * posterior.options.layers.ridge_benefit)
+    return Proposal(layers, parameters=0)
 
 
 def propose(view: View) -> Iterator[Proposal]:

@@ -57,11 +57,11 @@ def select(posterior: Evaluable, draws: Draws, structural_only: bool) -> View:
     for kind in KINDS:
         for _ in range(kind.most if kind.structural or not structural_only else 0):
             best, most_gain = None, posterior.options.layers.least_gain
-            for layers, parameters, benefit in _proposals(kind, view):
+            for layers, parameters in _proposals(kind, view):
                 loss = _loss(view.draws) if loss is None else loss
                 white = Transport(layers).whiten(view.draws)
                 new_loss = _loss(white)
-                gain = loss - new_loss - parameters * AUTOCORRELATION / len(draws.x) + benefit
+                gain = loss - new_loss - parameters * AUTOCORRELATION / len(draws.x)
                 if gain > most_gain:
                     best = (View(posterior, Transport(view.transport + layers), white), new_loss)
                     most_gain = gain

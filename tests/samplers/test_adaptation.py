@@ -5,14 +5,13 @@ import pymc as pm
 import pytest
 
 import nsh_pymc as nsh
-from nsh_pymc._adaptation import initialisation, warmup_chains
+from nsh_pymc._adaptation import warmup_chains
 from nsh_pymc._adaptation.fitting import WIDENING, misfit
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._adaptation.warmup import Request, warm_up
 from nsh_pymc._drivers.binding import posterior_of
 from nsh_pymc._model.density import Density
-from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.affine_fit import from_gradients
@@ -121,26 +120,3 @@ def test_the_neck_of_a_funnel_that_no_graph_shows_never_wins():
     for seed in range(6):
         draws = sampler.sample(random_seed=seed, progressbar=False)["posterior"]
         assert not draws.attrs["warnings"] and 8 < draws["concentration"].median() < 30
-
-
-def test_no_chain_is_placed_where_latent_states_equal_the_data(monkeypatch):
-    """The density is unbounded there, as the noise nears 0."""
-    rng = np.random.default_rng(3)
-    y = 7 + rng.normal(0, 0.03, 150).cumsum() + rng.normal(0, 0.06, 150)
-    with pm.Model() as model:
-        noise, start = pm.HalfNormal("noise"), pm.Normal.dist(7, 2)
-        level = pm.GaussianRandomWalk("level", sigma=pm.HalfNormal("step"), init_dist=start, shape=150)
-        pm.Normal("y", level, noise, observed=y)
-    density = Density(model)
-    series = posterior_of(density, Hierarchy(density), False, Guard(), rng)
-    starts, unwatched, entered = labelled(7 + rng.uniform(-1, 1, (4, 152))), initialisation._select, []
-    starts[:, :2] -= 7
-
-    def watched(posterior, candidates, length):
-        entered.extend(x[0, 0] for _, x in candidates)
-        return unwatched(posterior, candidates, length)
-
-    monkeypatch.setattr(initialisation, "_select", watched)
-    pilot = warm_up(series, starts, Request(200, True, True)).pilot
-    assert min(entered) > -25
-    assert np.exp(pilot.x[:, 0].mean()) == pytest.approx(0.06, rel=0.2)

@@ -1,0 +1,98 @@
+"""For each rule in the options, a problem that is right with it and goes wrong without it."""
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import nsh_pymc as nsh
+from benchmarks import hard_targets, honesty
+from nsh_pymc._adaptation.chains import new_trace
+from nsh_pymc._drivers.runs import Chains
+from nsh_pymc._native.target import Function
+from nsh_pymc._options import Options
+
+MISSED_ON = {
+    "prior_starts": "a distant mode of the prior",
+    "screening": "a narrow mode, 2 dimensions",
+    "slabs": "a narrow core",
+    "rounding_spikes": "local level",
+    "tail_search": "rare outliers",
+    "ridge": "growth curve",
+}
+TESTED_BELOW = {"separation", "gated_effects", "redraw", "misfit_limits"}
+TESTED_WITH_CURES = {"cures", "learning"}
+
+
+def runs(sampler, rule, seeds, **settings):
+    """Those with every rule, and those without this one. Each is made only when it is asked for."""
+
+    def each(options):
+        for seed in range(seeds):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(sampler, "_options", options)
+                tree = sampler.sample(random_seed=seed, quiet=True, **settings)
+            yield tree
+
+    usual = Options() if rule == "ridge" else Options().without("cures")  # A cure would only take time.
+    return each(usual), each(usual.without(rule))
+
+
+def test_no_rule_is_without_a_test():
+    assert set(Options().rules()) == {*MISSED_ON} | TESTED_BELOW | TESTED_WITH_CURES
+
+
+@pytest.mark.parametrize("rule", MISSED_ON)
+def test_a_hard_target_misses_the_rule(target, rule):
+    sampler, quantiles = target(MISSED_ON[rule])
+    usual, ablated = runs(sampler, rule, 4)
+    assert sum(honesty.verdict(tree, quantiles) == "right, silent" for tree in usual) >= 3
+    assert any(honesty.verdict(tree, quantiles) != "right, silent" for tree in ablated)
+
+
+def test_chains_in_mirror_images_of_a_factor_model_get_a_mixture():
+    usual, ablated = runs(nsh.compile(hard_targets.factor_model()), "separation", 8, draws=50)
+
+    def is_stranded(tree):
+        signs = np.sign(tree["posterior"]["loadings"].values[..., 0])
+        return np.ptp(signs.mean(1)) == 2 and tree["sample_stats"]["components"].max() == 1
+
+    assert not any(map(is_stranded, usual)) and any(map(is_stranded, ablated))
+
+
+def test_an_effect_that_is_seldom_on_is_fitted_as_if_it_were():
+    x, estimates = 10 * np.eye(8), np.array([0, 0, 0, 0.1, 0.2, 0.3, 0.35, 2.0])
+    with pm.Model() as model:
+        on, slab = pm.Bernoulli("on", 0.1, shape=8), pm.Normal("slab", 0, 3, shape=8)
+        pm.Normal("y", (x * on) @ slab, observed=x @ estimates)
+
+    def precisions():
+        """Of the message to each slab, which the data make 100 whenever it is on."""
+        return sampler._last.tuning.choice.transport[0].message.precision[:, 0]
+
+    usual, ablated = runs(sampler := nsh.compile(model), "gated_effects", 4, draws=10)
+    assert all(np.allclose(precisions(), 100, rtol=0.2) for _ in usual)
+    assert not all(np.allclose(precisions(), 100, rtol=0.2) for _ in ablated)
+
+
+def test_one_outlying_coordinate_of_many_soon_comes_back():
+    with pm.Model():
+        pm.Normal("x", shape=180), pm.StudentT("t", 12, shape=20)
+        sampler = nsh.compile()
+
+    def share_still_out():
+        [last] = sampler._live.values()
+        last.posterior.runner, z = None, np.repeat(last.positions, 10, axis=0)
+        z[:, 199] = 8
+        Chains(last.posterior, last.tuning, z, Function()).advance(trace := new_trace((40, 100), 200))
+        return np.mean(trace.values[:, -1, 199] > 4)
+
+    usual, ablated = runs(sampler, "redraw", 1, draws=10, method="linear_gaussian", reparametrize=None)
+    assert all(share_still_out() < 0.2 for _ in usual) and all(share_still_out() > 0.5 for _ in ablated)
+
+
+@pytest.mark.parametrize("method", ["linear_gaussian", "langevin"])
+def test_only_the_misfit_warns_of_a_run_too_short_to_check(target, method):
+    sampler, _ = target("centred eight schools")
+    usual, ablated = runs(sampler, "misfit_limits", 4, draws=5, method=method, reparametrize=None)
+    assert all("far from its Gaussian fit" in tree["posterior"].attrs["warnings"] for tree in usual)
+    assert not all(tree["posterior"].attrs["warnings"] for tree in ablated)

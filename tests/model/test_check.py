@@ -7,7 +7,7 @@ import pytest
 
 import nsh_pymc as nsh
 from nsh_pymc._compiler.check import Schedule
-from nsh_pymc._compiler.simd import emit, gradient, known
+from nsh_pymc._compiler.simd import derivatives, emit, known
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.mixed import density as mixed
 from nsh_pymc._model.outputs import Outputs
@@ -46,7 +46,7 @@ def test_a_wrong_value_is_said_and_replaced_when_compiled(wrong_sine, call, capl
 
 @pytest.mark.parametrize("factor", [1.001, 0, np.nan])
 def test_a_wrong_gradient_is_replaced(monkeypatch, call, factor):
-    monkeypatch.setitem(gradient._PARTIALS, "sin", lambda out, a: (factor * a.apply("cos"),))
+    monkeypatch.setitem(derivatives.PARTIALS, "sin", lambda out, a: (factor * a.apply("cos"),))
     target = (density := Density(sine_model())).bind(_guard := Guard(), False)
     assert "a derivative of" in density.mismatch
     assert call(target.with_gradient, [1.0], 1)[1] == pytest.approx(np.cos(1), rel=1e-12)
@@ -63,7 +63,7 @@ def test_an_error_far_from_the_start_is_found_at_the_draws(wrong_sine, call):
 
 
 def test_one_wrong_element_of_a_long_gradient_is_found(monkeypatch):
-    monkeypatch.setitem(gradient._PARTIALS, "sin", lambda out, a: ((a > 5).select(0, a.apply("cos")),))
+    monkeypatch.setitem(derivatives.PARTIALS, "sin", lambda out, a: ((a > 5).select(0, a.apply("cos")),))
     with pm.Model() as model:
         x = pm.Normal("x", shape=3000)
         pm.Potential("p", pt.sin(x[1234]))
@@ -87,8 +87,8 @@ def test_new_data_are_checked(monkeypatch, call):
     with pm.Model() as model:
         pm.Potential("p", -pt.abs(pm.Flat("x") - pm.Data("y", Y)))
     (density := Density(model)).bind(Guard(), False)
-    replay = known.Record.replay
-    monkeypatch.setattr(known.Record, "replay", lambda self, inputs: replay(self, [Y]))  # Stale data.
+    replay = known.Tape.replay
+    monkeypatch.setattr(known.Tape, "replay", lambda self, inputs: replay(self, [Y]))  # Stale data.
     pm.set_data({"y": Y + 1}, model)
     target = density.bind(_guard := Guard(), False)
     assert density.mismatch and call(target.value_only, [0.0], 0)[0] == pytest.approx(-abs(Y + 1).sum())

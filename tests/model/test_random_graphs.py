@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 from benchmarks import fuzz
-from nsh_pymc._compiler.simd import gradient
+from nsh_pymc._compiler.simd import derivatives
 
 ROWS = np.arange(90)
 GROUP, Y = ROWS % 3, np.random.default_rng(0).normal(size=90)
@@ -20,7 +20,7 @@ def test_random_graphs_on_new_data_and_each_width_of_vector(first):
 
 
 def test_the_comparison_can_fail(monkeypatch):
-    monkeypatch.setitem(gradient._PARTIALS, "exp", lambda out, a: (1.001 * out,))
+    monkeypatch.setitem(derivatives.PARTIALS, "exp", lambda out, a: (1.001 * out,))
     with pytest.raises(AssertionError, match="we have"):
         compare(lambda x: pt.exp(x), np.ones(4))
 

@@ -39,12 +39,12 @@ def agrees(call):
             target = density.bind(guard := Guard(), value_only=vectorised)
             assert density.mismatch is None
             assert (density._with_gradient.refusal is None) == vectorised, density._with_gradient.refusal
-            found, slopes = call(target.with_gradient, x, density.size)
+            found, gradients = call(target.with_gradient, x, density.size)
             values = np.array([found, call(target.value_only, x, 0)[0]])
             guard.check()
             if np.isfinite(value):
                 assert values == pytest.approx(float(value), rel=1e-10, abs=1e-10)
-                assert slopes == pytest.approx(gradient, rel=1e-9, abs=1e-10 * abs(gradient).max())
+                assert gradients == pytest.approx(gradient, rel=1e-9, abs=1e-10 * abs(gradient).max())
             else:
                 np.testing.assert_equal(values, value)
             return value
@@ -274,8 +274,8 @@ def test_nan_in_an_untaken_branch_stays_there(call):
         x, y = pm.Flat("x", shape=5), np.array([1, np.nan, 2, 3, 4])
         pm.Potential("p", pt.switch(x > 0, pt.sqrt(x), x) + pt.switch(np.isnan(y), 0, x * y))
     target = Density(model).bind(_guard := Guard(), True)
-    value, slopes = call(target.with_gradient, [4, 1, -1, 0, 1], 5)
-    assert (value, list(slopes)) == (9, [1.25, 0.5, 3, 4, 4.5])
+    value, gradients = call(target.with_gradient, [4, 1, -1, 0, 1], 5)
+    assert (value, list(gradients)) == (9, [1.25, 0.5, 3, 4, 4.5])
 
 
 @pytest.mark.parametrize("check_bounds", [True, False])
@@ -346,15 +346,15 @@ def test_threads_do_not_share_working_memory(call):
     function = Density(model).bind(_guard := Guard(), True).with_gradient
     points = np.random.default_rng(0).normal(size=(60, 20_000))
     with ThreadPoolExecutor(6) as pool:
-        values, slopes = zip(*pool.map(lambda x: call(function, x, 20_000), points), strict=True)
+        values, gradients = zip(*pool.map(lambda x: call(function, x, 20_000), points), strict=True)
     assert values == pytest.approx(np.sin(points.cumsum(1)).sum(1))
-    np.testing.assert_allclose(slopes, np.cos(points.cumsum(1))[:, ::-1].cumsum(1)[:, ::-1], atol=1e-9)
+    np.testing.assert_allclose(gradients, np.cos(points.cumsum(1))[:, ::-1].cumsum(1)[:, ::-1], atol=1e-9)
 
 
 def test_an_altered_gradient_goes_to_pytensor_which_follows_the_data(agrees):
     with pm.Model() as model:
         inner = pt.dscalar()
-        x = OpFromGraph([inner], [inner + 1], pullback=lambda inputs, outputs, slopes: [2 * slopes[0]])(
+        x = OpFromGraph([inner], [inner + 1], pullback=lambda inputs, outputs, gradients: [2 * gradients[0]])(
             pm.Flat("x")
         )
         pm.Potential("p", -(x**2) * pt.gammaln(pm.Data("counts", np.arange(3.0, 6))))

@@ -43,7 +43,7 @@ def _mul(a: Node, b: Node) -> Node | None:
         return a if a.equals(0) else b if a.equals(1) else -b
     if a.op == "neg" or b.op == "neg":
         return -(a.args[0] * b if a.op == "neg" else a * b.args[0])
-    if a.size == 1 < b.size and b.op == "mul" and b.args[0].size == 1 and b.smooth:
+    if a.size == 1 < b.size and b.op == "mul" and b.args[0].size == 1 and b.differentiable:
         return (a * b.args[0]) * b.args[1]
     return None
 
@@ -52,7 +52,7 @@ def _scaled_data(node: Node) -> tuple[Node, Node] | None:
     """The factors of a product of positive data and a scalar."""
     if node.op == "mul" and node.args[0].op == "data" and node.args[1].size == 1 < node.size:
         data, scalar = node.args
-        if node.graph.record.holds(lambda a: 0 < a.min() <= a.max() < np.inf, data.extra):
+        if node.graph.tape.holds(lambda a: 0 < a.min() <= a.max() < np.inf, data.extra):
             return data, scalar
     return None
 
@@ -92,9 +92,9 @@ def _pow(a: Node, b: Node) -> Node | None:
 
 def _truth(node: Node) -> bool | None:
     """Whether a condition is true or false throughout, if the data settle it."""
-    if node.is_known and node.graph.record.holds(np.all, node.extra):
+    if node.is_known and node.graph.tape.holds(np.all, node.extra):
         return True
-    if node.is_known and node.graph.record.holds(lambda a: not np.any(a), node.extra):
+    if node.is_known and node.graph.tape.holds(lambda a: not np.any(a), node.extra):
         return False
     return None
 

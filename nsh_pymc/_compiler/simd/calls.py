@@ -35,8 +35,8 @@ def copy(writer: Writer, parts: Sequence[Node], place: Value) -> None:
 def _cumsum(writer: Writer, node: Node) -> None:
     code, source, place = writer.code, writer.pointer(node.args[0]), writer.pointer(node)
     stop, total = writer.memory.length(node.size), code.variable(code.constant([0], "double"))
-    with code.count(stop, 1) as turn:
-        i = stop - 1 - turn if node.extra else turn
+    with code.count(stop, 1) as iteration:
+        i = stop - 1 - iteration if node.extra else iteration
         total.store(total.load() + source.offset(i).load())
         place.offset(i).store(total.load())
 
@@ -45,12 +45,12 @@ def _recurrence(writer: Writer, node: Node) -> None:
     code, step = writer.code, node.extra
     sources = [writer.pointer(a) if a.size > 1 else number(writer.scalar(a)) for a in node.args]
     state = [code.variable(first) for first in sources[: len(step.state)]]
-    stop = writer.memory.length(step.turns)
+    stop = writer.memory.length(step.length)
     paths = [writer.pointer(node).offset((stop + 1) * part) for part in range(len(state))]
     for path, variable in zip(paths, state, strict=True):
         path.offset(stop if step.backwards else 0).store(variable.load())
-    with code.count(stop, 1) as turn:
-        i = stop - 1 - turn if step.backwards else turn
+    with code.count(stop, 1) as iteration:
+        i = stop - 1 - iteration if step.backwards else iteration
         values = {hole: variable.load() for hole, variable in zip(step.state, state, strict=True)}
         for hole, source in zip(step.inputs, sources[len(state) :], strict=True):
             values[hole] = source.offset(i).load() if source.kind == "ptr" else source

@@ -1,4 +1,4 @@
-"""Matrices that BLAS and LAPACK work on, as nodes that hold them row by row; and the slopes through them."""
+"""Matrices that BLAS and LAPACK work on, as nodes that hold them row by row; and their pullbacks."""
 
 from typing import NamedTuple
 
@@ -46,18 +46,22 @@ def solve(factor: Node, rows: Node, system: System) -> Node:
     )
 
 
-def solve_slopes(node: Node, slope: Node) -> tuple[Node, Node]:
-    """With respect to the factor and to the rows."""
+def solve_pullback(node: Node, adjoint: Node) -> tuple[Node, Node]:
+    """For X = L⁻¹B, of shape (order, sides): L̄ = −tril(B̄ Xᵀ), and B̄ = L⁻ᵀ X̄."""
     count, order, _ = node.extra
-    rows = solve(node.args[0], slope, System(count, order, transposed=True))
+    rows = solve(node.args[0], adjoint, System(count, order, transposed=True))
     return _lower(-matmul(rows, node, Product(order, count, order, (True, False))), order), rows
 
 
-def cholesky_slope(factor: Node, slope: Node) -> Node:
-    """As in Murray (2016), "Differentiation of the Cholesky decomposition"."""
+def cholesky_pullback(factor: Node, adjoint: Node) -> Node:
+    """For A = LLᵀ, (n, n): Ā = Φ(S + Sᵀ), with S = L⁻ᵀ Φ(LᵀL̄) L⁻¹.
+
+    Φ takes the lower triangle and halves the diagonal (Murray 2016, "Differentiation of the Cholesky
+    decomposition").
+    """
     graph, order = factor.graph, factor.extra
     turned = graph.index(np.arange(order**2).reshape(order, order).T)
     half, system = graph.data(np.tri(order) - np.eye(order) / 2), System(order, order, transposed=True)
-    inner = half * matmul(factor, _lower(slope, order), Product(order, order, order, (True, False)))
+    inner = half * matmul(factor, _lower(adjoint, order), Product(order, order, order, (True, False)))
     both = solve(factor, graph.gather(solve(factor, inner, system), turned), system)
     return half * (both + graph.gather(both, turned))

@@ -24,7 +24,7 @@ def value_of(data: Any) -> Any:
     return data.value if isinstance(data, Known) else data
 
 
-class _Step(NamedTuple):
+class _Entry(NamedTuple):
     """An assumption has no result, and its function must return true."""
 
     function: Callable[..., Any]
@@ -32,13 +32,13 @@ class _Step(NamedTuple):
     result: Known | None
 
 
-class Record:
-    """The steps from the data to all that the compiled code reads, and what that code assumes of them."""
+class Tape:
+    """The operations from the data to all that the compiled code reads, and what that code assumes."""
 
     def __init__(self) -> None:
         self._inputs: list[Known] = []
         self._values: list[Known] = []
-        self._steps: list[_Step] = []
+        self._entries: list[_Entry] = []
 
     def _new(self, value: Any) -> Known:
         self._values.append(Known(value, len(self._values)))
@@ -53,14 +53,14 @@ class Record:
         value = function(*map(value_of, arguments))
         if not any(isinstance(argument, Known) for argument in arguments):
             return value
-        self._steps.append(_Step(function, arguments, result := self._new(value)))
+        self._entries.append(_Entry(function, arguments, result := self._new(value)))
         return result
 
     def holds(self, test: Callable[..., Any], *arguments: Any) -> bool:
         """Whether the data pass a test. If so, the code may rely on it: other data are traced afresh."""
         passed = bool(test(*map(value_of, arguments)))
         if passed and any(isinstance(argument, Known) for argument in arguments):
-            self._steps.append(_Step(test, arguments, None))
+            self._entries.append(_Entry(test, arguments, None))
         return passed
 
     def fix(self, data: Any) -> Any:
@@ -69,7 +69,7 @@ class Record:
         return value_of(data)
 
     def close(self) -> list[Any]:
-        """Hand over the values, by slot, and keep only the steps."""
+        """Hand over the values, by slot, and keep only the entries."""
         values = [known.value for known in self._values]
         for known in self._values:
             known.value = None
@@ -82,7 +82,7 @@ class Record:
             if value.shape != known.shape:
                 return None
             values[known.slot] = value
-        for function, arguments, result in self._steps:
+        for function, arguments, result in self._entries:
             value = function(*[values[a.slot] if isinstance(a, Known) else a for a in arguments])
             if result is None:
                 if not value:

@@ -88,9 +88,9 @@ def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool
     shape = shape_of(a)
     if shape[-1] != shape_of(b)[-2]:
         raise ValueError(f"Cannot solve a system of shape {shape} for one of shape {shape_of(b)}.")
-    if not isinstance(a, Tensor) and prod(shape[:-2]) == 1 and tensors.record.holds(_is_regular, a):
+    if not isinstance(a, Tensor) and prod(shape[:-2]) == 1 and tensors.tape.holds(_is_regular, a):
         invert = partial(solve_triangular, b=np.eye(shape[-1]), lower=lower, unit_diagonal=unit_diagonal)
-        inverse = tensors.record.compute(lambda a: invert(a.reshape(shape[-2:])).reshape(shape), a)
+        inverse = tensors.tape.compute(lambda a: invert(a.reshape(shape[-2:])).reshape(shape), a)
         return dot(tensors, inverse, b)
     if _is_one_large(a) and not unit_diagonal and 0 not in shape_of(b):
         return _solve_large(tensors, a, b, lower)

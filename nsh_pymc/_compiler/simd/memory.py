@@ -33,7 +33,7 @@ class Table:
         self.arenas: list[np.ndarray] = []
 
     def fill(self, values: Sequence[Any]) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The table for the values of a `Record`, less any varying data; and the arrays that it points to."""
+        """The table for the values of a `Tape`, less any varying data; and the arrays that it points to."""
         arrays = [
             _padded(values[entry.slot]) if isinstance(entry, Known) else entry for entry in self.entries
         ]
@@ -104,10 +104,10 @@ class Memory:
             return
         code.forget()
         locks, arenas = np.zeros(_ARENAS * PADDING, np.int64), [np.empty(self._used) for _ in range(_ARENAS)]
-        first_lock, turn = self._read(locks, "ptr"), code.variable(code.integer(0))
+        first_lock, iteration = self._read(locks, "ptr"), code.variable(code.integer(0))
         with code.repeat(lambda: was_taken.ne(0)):
-            number = code.effect(f"urem {turn.load('i64')}, {_ARENAS}", "i64")
-            turn.store(number + 1)
+            number = code.effect(f"urem {iteration.load('i64')}, {_ARENAS}", "i64")
+            iteration.store(number + 1)
             lock = first_lock.offset(number * PADDING, "i64")
             was_taken = code.effect(f"atomicrmw xchg {lock}, i64 1 acquire", "i64")
         self.table.arenas = arenas

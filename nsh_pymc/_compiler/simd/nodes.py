@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from nsh_pymc._compiler.simd.known import Data, Known, Record, Unsupported, value_of
+from nsh_pymc._compiler.simd.known import Data, Known, Tape, Unsupported, value_of
 
 MAX_NODES = 8000
 """Short scans and small factorisations are written out in full. Beyond this, that compiles too slowly."""
@@ -52,11 +52,12 @@ class Node:
     """An `op` is elementwise, or one of these, with `extra` as given.
 
     const (the number), data (the array), x, varying (the shared variable), spread (copies of a scalar),
-    alias (pairs of a node and the slope with respect to it), slice (the offset), gather and scatter (the
+    alias (pairs of a node and the derivative with respect to it), slice (the offset), gather and scatter (the
     index), concat, sum, cumsum (whether it runs backwards), matmul (the `Product`), cholesky (the order),
     solve (the `System`), recurrence (the `Step`), hole (a serial number).
 
-    `smooth` says whether it has a slope with respect to x. `number` sorts a node after its arguments.
+    It is `differentiable` if it has a derivative with respect to x. `number` sorts a node after its
+    arguments. Its elements are NaN or lie within `limits`.
     """
 
     graph: "Graph"
@@ -65,7 +66,7 @@ class Node:
     size: int
     extra: Any
     number: int
-    smooth: bool
+    differentiable: bool
     limits: tuple[float, float] = (-np.inf, np.inf)
 
     @property
@@ -139,7 +140,7 @@ class Graph:
     """Makes nodes. `simplify` returns a node equal to an elementwise operation, or None to keep that."""
 
     def __init__(self, simplify: Callable[..., Node | None]) -> None:
-        self.record = Record()
+        self.tape = Tape()
         self._simplify = simplify
         self._nodes: dict[Any, Node] = {}
         self._arrays: dict[Any, Data] = {}
@@ -155,23 +156,25 @@ class Graph:
                 raise Unsupported("too many operations")
             sources = [source for source, _ in extra] if op == "alias" else args
             is_stepwise = op in TESTS or op in ("floor", "ceil", "trunc", "rint")
-            smooth = op == "x" or (not is_stepwise and any(source.smooth for source in sources))
-            self._nodes[key] = Node(self, op, tuple(args), size, extra, len(self), smooth)
+            differentiable = op == "x" or (
+                not is_stepwise and any(source.differentiable for source in sources)
+            )
+            self._nodes[key] = Node(self, op, tuple(args), size, extra, len(self), differentiable)
         return self._nodes[key]
 
     def const(self, number: float) -> Node:
         return self.make("const", (), 1, float(number))
 
-    def hole(self, smooth: bool) -> Node:
+    def hole(self, differentiable: bool) -> Node:
         """A new scalar, which stands for a value that will be given later."""
         node = self.make("hole", (), 1, len(self))
-        node.smooth = smooth
+        node.differentiable = differentiable
         return node
 
     def data(self, data: Data) -> Node:
         if np.iscomplexobj(value_of(data)):
             raise Unsupported("complex numbers")
-        flat = self.record.compute(_flat, data)
+        flat = self.tape.compute(_flat, data)
         if isinstance(flat, Known):
             return self.make("data", (), flat.shape[0], flat)
         if flat.size == 1 or (flat == flat[0]).all():
@@ -182,19 +185,19 @@ class Graph:
         """The first array that was equal to this one, so that nodes can be compared by identity."""
         value = value_of(data)
         first = self._arrays.setdefault((value.dtype, hash(value.tobytes())), data)
-        return first if first is data or self.record.holds(np.array_equal, first, data) else data
+        return first if first is data or self.tape.holds(np.array_equal, first, data) else data
 
     def apply(self, op: str, *operands: Any) -> Node:
         args = [a if isinstance(a, Node) else self.const(a) for a in operands]
         if all(a.is_known for a in args):
-            return self.data(self.record.compute(ELEMENTWISE[op], *(a.extra for a in args)))
+            return self.data(self.tape.compute(ELEMENTWISE[op], *(a.extra for a in args)))
         if op in ("add", "mul"):
             args.sort(key=lambda a: (not a.is_known, a.size > 1, a.number))
         return self._simplify(op, *args) or self.make(op, args, max(a.size for a in args))
 
-    def alias(self, value: Node, *slopes: tuple[Node, Node]) -> Node:
-        """`value`, with these slopes in place of its own."""
-        return self.make("alias", [value], value.size, slopes) if value.smooth else value
+    def alias(self, value: Node, *partials: tuple[Node, Node]) -> Node:
+        """`value`, with these partial derivatives in place of its own."""
+        return self.make("alias", [value], value.size, partials) if value.differentiable else value
 
     def spread(self, node: Node, size: int) -> Node:
         return node if node.size == size else self.make("spread", [node], size)
@@ -205,7 +208,7 @@ class Graph:
         if node.op == "spread":
             return node.args[0]
         if node.op == "data":
-            return self.data(self.record.compute(lambda a: a[offset : offset + size], node.extra))
+            return self.data(self.tape.compute(lambda a: a[offset : offset + size], node.extra))
         if node.op == "concat":
             parts, start = [], -offset
             for part in node.args:
@@ -221,13 +224,13 @@ class Graph:
 
     def index(self, positions: Data) -> Data:
         """Positions in the form that `gather` and `scatter` take."""
-        return self._unique(self.record.compute(lambda a: np.asarray(a, np.int32).reshape(-1), positions))
+        return self._unique(self.tape.compute(lambda a: np.asarray(a, np.int32).reshape(-1), positions))
 
     def gather(self, node: Node, index: Data) -> Node:
         if node.size == 1:
             return node
         if node.op == "data":
-            return self.data(self.record.compute(np.take, node.extra, index))
+            return self.data(self.tape.compute(np.take, node.extra, index))
         return self.make("gather", [node], index.shape[0], index)
 
     def scatter(self, node: Node, index: Data, size: int) -> Node:
@@ -238,7 +241,7 @@ class Graph:
         if count < 2 * copies * size:
             return self.make("scatter", [node], size, index)
         # An addition to memory waits for the last one to the same place, so neighbours get separate sums.
-        apart = self.record.compute(lambda index: index + np.arange(count) % copies * size, index)
+        apart = self.tape.compute(lambda index: index + np.arange(count) % copies * size, index)
         sums = self.make("scatter", [node], copies * size, self.index(apart))
         return sum((self.slice(sums, copy * size, size) for copy in range(copies)), self.const(0))
 
@@ -247,7 +250,7 @@ class Graph:
         if node.size == 1:
             return node * count
         if node.op == "data":
-            return self.data(self.record.compute(np.sum, node.extra))
+            return self.data(self.tape.compute(np.sum, node.extra))
         if node.op == "neg":
             return -self.sum(node.args[0], count)
         if node.op == "mul" and (scalars := [a for a in node.args if a.size == 1]):

@@ -8,8 +8,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from nsh_pymc._compiler.simd.emit import emit
-from nsh_pymc._compiler.simd.gradient import gradient
-from nsh_pymc._compiler.simd.known import Record, Unsupported
+from nsh_pymc._compiler.simd.gradient import gradient_of
+from nsh_pymc._compiler.simd.known import Tape, Unsupported
 from nsh_pymc._compiler.simd.machine import Compiled, compile_text, processor
 from nsh_pymc._compiler.simd.memory import Table
 from nsh_pymc._compiler.simd.tensors import Array, Tensor, shape_of
@@ -22,7 +22,7 @@ class _Bound(NamedTuple):
     """Code, and its table for one set of `data`."""
 
     compiled: Compiled
-    record: Record
+    tape: Tape
     table: Table
     shapes: list[tuple[int, ...]]
     data: list[np.ndarray]
@@ -46,7 +46,7 @@ class Vectorised:
     def update(
         self, data: Mapping[Variable, np.ndarray], varying: Mapping[Variable, np.ndarray]
     ) -> Literal["code", "data", "nothing"]:
-        """Follow the snapshots in `data` and the shapes in `varying`, and say what had to be made anew.
+        """Follow the snapshots in `data` and the shapes in `varying`, and return what had to be made anew.
 
         Raises `Unsupported` if the graph, on these data, is one for PyTensor.
         """
@@ -55,7 +55,7 @@ class Vectorised:
             bound = None
         if bound and any(new is not old for new, old in zip(arrays, bound.data, strict=True)):
             with np.errstate(all="ignore"):
-                values = bound.record.replay(arrays)
+                values = bound.tape.replay(arrays)
             bound = None if values is None else bound._replace(data=arrays, filled=bound.table.fill(values))
         if bound is None:
             with np.errstate(all="ignore"):
@@ -82,7 +82,7 @@ class Vectorised:
         graph, width = tracer.graph, self._x.type.shape[0]
         x = graph.make("x", (), width)
         inputs: dict[Variable, Array] = {self._x: Tensor((width,), x) if width else np.zeros(0)}
-        inputs |= {variable: tracer.record.input(value) for variable, value in data.items()}
+        inputs |= {variable: tracer.tape.input(value) for variable, value in data.items()}
         for variable, value in varying.items():
             if value.dtype != np.float64:
                 raise Unsupported("varying data that are not doubles")
@@ -94,12 +94,14 @@ class Vectorised:
         parts = []
         if size:
             vector = (
-                graph.slice(gradient(scalar, x), 0, size) if self._gradient_size else tracer.flat(results[1])
+                graph.slice(gradient_of(scalar, x), 0, size)
+                if self._gradient_size
+                else tracer.flat(results[1])
             )
             parts = list(vector.args) if vector.op == "concat" else [graph.spread(vector, size)]
         text, table = emit(scalar, parts, processor(), flexible=bool(data))
         shapes = [array.shape for array in varying.values()]
-        filled = table.fill(tracer.record.close())
+        filled = table.fill(tracer.tape.close())
         return _Bound(
-            compile_text(text, processor()), tracer.record, table, shapes, list(data.values()), filled
+            compile_text(text, processor()), tracer.tape, table, shapes, list(data.values()), filled
         )

@@ -15,13 +15,13 @@ class Step(NamedTuple):
     """`updates` are the next `state`, from that and the `inputs` alone. Both of those are holes.
 
     The arguments of a recurrence node are the first state and the inputs. It holds each part of the state in
-    turn, `turns` + 1 times. If it runs `backwards`, the first state is at the end.
+    turn, `length` + 1 times. If it runs `backwards`, the first state is at the end.
     """
 
     state: tuple[Node, ...]
     inputs: tuple[Node, ...]
     updates: tuple[Node, ...]
-    turns: int
+    length: int
     backwards: bool
 
 
@@ -69,7 +69,7 @@ def recurrence(
     inside = {*serial, *initial}
     outside = [node for node in needed if node not in inside and node.op != "const"]
     inputs = fill(outside, columns)
-    holes = [graph.hole(node.smooth) for node in inputs]
+    holes = [graph.hole(node.differentiable) for node in inputs]
     closed = fill(updates, dict(zip(outside, holes, strict=True)))
     step = Step(tuple(initial), tuple(holes), tuple(closed), count, backwards)
     return paths(
@@ -79,5 +79,5 @@ def recurrence(
 
 def paths(node: Node, step: Step) -> list[Node]:
     """A recurrence, or a vector that is laid out as one is, cut into the parts of the state."""
-    length = step.turns + 1
+    length = step.length + 1
     return [node.graph.slice(node, part * length, length) for part in range(len(step.state))]

@@ -26,14 +26,14 @@ def scan(tensors: Tensors, run: Callable[..., list[Array]], op: Any, inputs: Seq
         raise Unsupported("this form of scan")
     if any(isinstance(length, Tensor) for length in (inputs[0], *op.outer_nitsot(inputs))):
         raise Unsupported("a scan whose length depends on parameters")
-    steps = int(tensors.record.fix(inputs[0]))
+    steps = int(tensors.tape.fix(inputs[0]))
     buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
     histories = [
         [tensors.at(buffer, i) for i in range(-min(taps))]
         for buffer, taps in zip(buffers, info.tap_array, strict=True)
     ] + [[] for _ in range(info.n_nit_sot)]
     lengths = [shape_of(buffer)[0] for buffer in buffers] + [
-        tensors.record.fix(n) for n in op.outer_nitsot(inputs)
+        tensors.tape.fix(n) for n in op.outer_nitsot(inputs)
     ]
     if not steps or any(len(history) + steps != n for history, n in zip(histories, lengths, strict=True)):
         raise Unsupported("a scan that does not keep every step")
@@ -83,7 +83,8 @@ def _looped(
 
     def holes(table: dict[Node, Node], array: Array, *leading: slice) -> Array:
         new = {
-            graph.hole(table is initial or node.smooth): node for node in _elements(tensors, array, *leading)
+            graph.hole(table is initial or node.differentiable): node
+            for node in _elements(tensors, array, *leading)
         }
         table.update(new)
         return _assemble(tensors, list(new), shape_of(array)[len(leading) :])

@@ -13,7 +13,7 @@ IN_MEMORY = (*INPUTS, *CALLS, "slice", "scatter")
 
 @dataclass
 class Loop:
-    """`results` are sums, scatters, and vectors to store. `body` is what each turn computes, in order."""
+    """`results` are sums, scatters, and vectors to store. `body` is one iteration's nodes, in order."""
 
     size: int
     results: list[Node]
@@ -49,7 +49,7 @@ def _tasks(scalar: Node, parts: Sequence[Node]) -> dict[Node, set[Node]]:
     return tasks
 
 
-def _turns(task: Node) -> int:
+def _iterations(task: Node) -> int:
     if task.op in CALLS:
         return 0
     return (
@@ -67,8 +67,8 @@ def schedule(scalar: Node, parts: Sequence[Node]) -> list[Loop | Node]:
     homes: dict[Node, Loop] = {}
     while tasks:
         ready = [task for task, before in tasks.items() if before.isdisjoint(tasks)]
-        size = min(map(_turns, ready))
-        chosen = [task for task in ready if _turns(task) == size]
+        size = min(map(_iterations, ready))
+        chosen = [task for task in ready if _iterations(task) == size]
         tasks = {task: before for task, before in tasks.items() if task not in chosen}
         if not size:
             steps += chosen

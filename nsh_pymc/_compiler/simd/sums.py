@@ -95,7 +95,7 @@ def _squares(weight: Node, root: Node, count: int) -> Node:
         scalar, vector = sorted(root.args, key=lambda a: a.size)
         return scalar * scalar * _squares(weight, vector, count)
     for sign in 1, -1:
-        if graph.record.holds(lambda w, sign=sign: np.min(sign * w) >= 0, weight.extra):
+        if graph.tape.holds(lambda w, sign=sign: np.min(sign * w) >= 0, weight.extra):
             if residuals := _collapse((sign * weight).apply("sqrt") * root, count):
                 return sign * sum((graph.sum(r * r, size) for r, size in residuals), graph.const(0))
             break
@@ -112,7 +112,7 @@ class _Columns(NamedTuple):
 
 def _collapse(root: Node, count: int) -> list[tuple[Node, int]] | None:
     """Shorter vectors, and their sizes, whose squares have the same sum as those of `root`."""
-    graph, record = root.graph, root.graph.record
+    graph, tape = root.graph, root.graph.tape
     grouped: list[_Columns] = []
     shared: list[_Columns] = []
     index, groups = None, 0
@@ -123,19 +123,19 @@ def _collapse(root: Node, count: int) -> list[tuple[Node, int]] | None:
         elif rest.op == "gather" and (not groups or (rest.extra is index and rest.args[0].size == groups)):
             index, groups = rest.extra, rest.args[0].size
             # A group with no rows has a row of zeros in R, but its coefficient may be NaN.
-            has_rows = graph.data(record.compute(lambda i, n=groups: np.bincount(i, minlength=n) > 0, index))
+            has_rows = graph.data(tape.compute(lambda i, n=groups: np.bincount(i, minlength=n) > 0, index))
             grouped.append(_Columns(weight.extra, scalar * has_rows.select(rest.args[0], 0)))
         elif rest.op == "matmul" and rest.args[0].op == "data" and rest.extra.columns == 1:
-            matrix = record.compute(partial(_scaled_rows, count), rest.args[0].extra, weight.extra)
+            matrix = tape.compute(partial(_scaled_rows, count), rest.args[0].extra, weight.extra)
             shared.append(_Columns(matrix, scalar * rest.args[1], rest.extra.inner))
         else:
             return None
     width, data = sum(part.width for part in shared), [part.data for part in grouped + shared]
     if count <= _LEAST_SAVING * (len(grouped) * groups + width):
         return None
-    if not record.holds(lambda *arrays: all(np.isfinite(a).all() for a in arrays), *data):
+    if not tape.holds(lambda *arrays: all(np.isfinite(a).all() for a in arrays), *data):
         return None
-    factor = record.compute(partial(_factorise, count, len(grouped), groups), index, *data)
+    factor = tape.compute(partial(_factorise, count, len(grouped), groups), index, *data)
     residuals, start = [], 0
     for level, size in enumerate([groups] * len(grouped) + [width] * bool(width)):
         rows, start = slice(start, start + size), start + size
@@ -151,7 +151,7 @@ def _combine(graph: Graph, factor: Data, rows: slice, parts: list[_Columns], fir
     """Some rows of Rθ. The parts before `first` are zero there."""
     result, start = graph.const(0), first
     for _, coefficient, width in parts[first:]:
-        block = graph.data(graph.record.compute(getitem, factor, (rows, slice(start, start + width))))
+        block = graph.data(graph.tape.compute(getitem, factor, (rows, slice(start, start + width))))
         product = Product(rows.stop - rows.start, width, 1)
         result += block * coefficient if width == 1 else matmul(block, coefficient, product)
         start += width

@@ -46,7 +46,7 @@ class Tensors:
 
     def __init__(self) -> None:
         self.graph = Graph(simplify)
-        self.record = self.graph.record
+        self.tape = self.graph.tape
         self._scalars: float = _SCALARS
         self._bases: dict[Node, int] = {}
         self._starts, self._owners = [0], list[Node]()
@@ -84,8 +84,8 @@ class Tensors:
     def rearrange(self, function: Callable[..., Any], arrays: Sequence[Array], *others: Any) -> Array:
         """``function(*arrays, *others)``, which must move elements and compute nothing."""
         if not any(isinstance(array, Tensor) for array in arrays):
-            return self.record.compute(function, *arrays, *others)
-        addresses = self.record.compute(function, *map(self._addresses, arrays), *others)
+            return self.tape.compute(function, *arrays, *others)
+        addresses = self.tape.compute(function, *map(self._addresses, arrays), *others)
         shape = shape_of(addresses)
         if not prod(shape):
             return np.zeros(shape)
@@ -128,7 +128,7 @@ class Tensors:
         """The elements as one node. It may be a scalar, if they are all the same."""
         if not isinstance(array, Tensor):
             return self.graph.data(array)
-        return array.node or self._pack(self.record.compute(np.ravel, array.addresses))
+        return array.node or self._pack(self.tape.compute(np.ravel, array.addresses))
 
     def _pack(self, addresses: Data) -> Node:
         graph = self.graph
@@ -149,8 +149,8 @@ class Tensors:
             within = addresses - starts[which]
             return np.where((within >= 0) & (within < sizes[which]), within + offsets[which], -1)
 
-        index = graph.index(self.record.compute(positions, addresses))
-        self.record.holds(lambda index: index.min() >= 0, index)
+        index = graph.index(self.tape.compute(positions, addresses))
+        self.tape.holds(lambda index: index.min() >= 0, index)
         return graph.gather(graph.concat(owners), index)
 
     def map(self, function: Callable[..., Node], *arrays: Array) -> Array:
@@ -213,7 +213,7 @@ class Tensors:
         """Add along the last axis."""
         shape, length = shape_of(array)[:-1], shape_of(array)[-1]
         if not isinstance(array, Tensor):
-            return self.record.compute(np.sum, array, -1)
+            return self.tape.compute(np.sum, array, -1)
         if prod(shape) == 1:
             return Tensor(shape, sum((total(*part) for part in self._parts(array)), self.graph.const(0)))
         if length <= SHORT:

@@ -77,7 +77,7 @@ class Tracer(Tensors):
             lengths = np.array(shape_of(inputs[0]), np.int64)
             return lengths if type(op) is Shape else np.asarray(lengths[op.i])
         if type(op) is basic.AllocEmpty:
-            return np.zeros([self.record.fix(length) for length in inputs], op.dtype)
+            return np.zeros([self.tape.fix(length) for length in inputs], op.dtype)
         if not any(isinstance(value, Tensor) for value in inputs):
             return self._on_data(node, inputs)
         if isinstance(op, Blockwise):
@@ -96,7 +96,7 @@ class Tracer(Tensors):
             return perform(node, *typed)[number]
 
         try:
-            return [self.record.compute(partial(output, i), *inputs) for i in range(len(node.outputs))]
+            return [self.tape.compute(partial(output, i), *inputs) for i in range(len(node.outputs))]
         except (NotImplementedError, MethodNotDefined):
             raise Unsupported(f"{node.op}, which has no Python form") from None
 
@@ -112,7 +112,7 @@ def _check(tracer: Tracer, op: Any, value: Array, *conditions: Array) -> Array:
     if is_bound and op.can_be_replaced_by_ninf:
         return tracer.map(lambda x, *tests: reduce(_both, tests).select(x, -np.inf), value, *conditions)
     for test in map(tracer.flat, conditions):
-        if not (test.is_known and tracer.record.holds(np.all, test.extra)):
+        if not (test.is_known and tracer.tape.holds(np.all, test.extra)):
             raise Unsupported(f"{op}, which may raise")
     return value
 
@@ -208,7 +208,7 @@ def _inc_subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, new: Arra
 def _fixed(tracer: Tracer, values: Sequence[Any]) -> list[Any]:
     if any(isinstance(value, Tensor) for value in values):
         raise Unsupported("a shape that depends on parameters")
-    return [tracer.record.fix(value) for value in values]
+    return [tracer.tape.fix(value) for value in values]
 
 
 def _move(tracer: Tracer, node: Apply, op: Any, array: Array, *others: Any) -> list[Array]:

@@ -20,12 +20,12 @@ _GAUSSIAN_LIMIT = 28.0  # Beyond this, exp(x²) is infinite and exp(-x²) is 0.
 
 
 def _raised(x: Value) -> tuple[Value, Value, Value]:
-    """z = x + k, large enough for Stirling's series; the product x (x + 1) ... (z - 1); and its slope."""
-    product, slope = x, x.like(1)
+    """z = x + k, large enough for Stirling's series; x (x + 1) ... (z - 1); and that product's derivative."""
+    product, derivative = x, x.like(1)
     for k in range(1, _STIRLING_FROM):
-        product, slope = product * (x + k), slope.multiply_add(x + k, product)
+        product, derivative = product * (x + k), derivative.multiply_add(x + k, product)
     is_small = x < _STIRLING_FROM
-    return is_small.select(x + _STIRLING_FROM, x), is_small.select(product, 1), is_small.select(slope, 0)
+    return is_small.select(x + _STIRLING_FROM, x), is_small.select(product, 1), is_small.select(derivative, 0)
 
 
 def lgamma(x: Value) -> Value:
@@ -39,9 +39,9 @@ def lgamma(x: Value) -> Value:
 
 
 def digamma(x: Value) -> Value:
-    z, product, slope = _raised(x)
+    z, product, derivative = _raised(x)
     series = polynomial((1 / z) * (1 / z), [b / k for k, b in _BERNOULLI]).multiply_add(1 / z, 0.5) * (1 / z)
-    result = log_of_normal(z) - series - slope / product
+    result = log_of_normal(z) - series - derivative / product
     return unless(~((x >= SMALLEST_NORMAL) & (x < inf)), result, "digamma", x)
 
 

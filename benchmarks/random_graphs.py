@@ -8,6 +8,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
+from pytensor.tensor.interpolate import interp
 
 # On both sides of each width of vector, and of each length that is written out.
 _LENGTHS = 1, 2, 3, 4, 5, 9, 11, 17, 33
@@ -20,6 +21,7 @@ _UNARY: list[Callable[..., Any]] = [
     lambda a: pt.gammaln(1 + abs(a)),
     lambda a: pt.log1mexp(-0.1 - abs(a)),
     lambda a: a**3,
+    lambda a: interp(a, np.array([-1, 0.1, 0.3, 2]), np.array([1.0, -1, 0, 3])),
     lambda a: pt.clip(a, -0.5, 0.7),
     lambda a: pt.floor(pt.clip(100 * a, 0, 49) / 49),
     lambda a: pt.floor(pt.log10(pt.clip(1e4 * a, 1, 1000))),
@@ -61,7 +63,7 @@ class RandomGraph:
         self.data = [self._design, self._y, self._group]
         self.new_data()
         moves = [self._elementwise] * 3 + [self._reduce, self._rearrange, self._rearrange, self._update]
-        moves += [self._on_rows, self._on_rows, self._matrix, self._scan]
+        moves += [self._on_rows, self._on_rows, self._matrix, self._system, self._scan, self._indexed_scan]
         for _ in range(operations):
             self._pool.append(self._choice(moves)())
         last = self._pool[-3:]
@@ -183,8 +185,34 @@ class RandomGraph:
         factor = pt.linalg.cholesky(pt.tanh(a.T @ a) / inner + 2 * np.eye(inner), lower=lower)
         return pt.specify_shape(pt.linalg.solve_triangular(factor, b, lower=lower), (inner, columns))
 
+    def _system(self) -> Any:
+        order, batch = self._choice([1, 2, 5, 14]), self._choice([(), (), (2,), (11,)])
+        a = _bounded(self._of_shape(*batch, order, order)) / order + self._choice([-2, 2]) * np.eye(order)
+        match self._rng.integers(4):
+            case 0:
+                return pt.linalg.solve(a, self._of_shape(order, 2))
+            case 1:
+                return pt.linalg.det(a / 2)
+            case 2:
+                return pt.linalg.eigvalsh(a + np.diag(3.0 * np.arange(order)))
+        return pt.linalg.inv(a)
+
+    def _indexed_scan(self) -> Any:
+        """The rows' groups pick the part of the state that each step changes."""
+        shape, combine = (_GROUPS, *self._choice([(), (2,), (9,)])), self._choice(_BINARY)
+        is_set = self._choice([True, False])
+
+        def step(group: Any, item: Any, last: Any, rates: Any) -> Any:
+            new = pt.tanh(combine(last[-1 - abs(group)] * rates[group], item))
+            return (last[group].set(new) if is_set else last[group].inc(new / 3)), new.sum()
+
+        sequences = [self._group, self._choice([self._y, self._y * self.x[0]])]
+        first, rates = self._of_shape(*shape), self._of_shape(*shape)
+        path, sums = pytensor.scan(step, sequences, [first, None], [rates], return_updates=False)
+        return self._choice([pt.specify_shape(path[-1], shape), sums])
+
     def _scan(self) -> Any:
-        shape = self._choice([(), (2,), (5,)])
+        shape = self._choice([(), (2,), (5,), (17,), (3, 11)])
         steps, combine = self._choice([2, 5, 12, 20]), self._choice(_BINARY)
         sequence = self._choice([self._y, self._of_shape(steps), self._of_shape(steps, *shape)])
 

@@ -7,8 +7,8 @@ own numerical error, which it measures, so that an ill-conditioned model raises 
 
 import ctypes
 import logging
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -61,15 +61,23 @@ def _differ(ours: np.ndarray, theirs: np.ndarray, error: np.ndarray | float = 0.
 class Check:
     """For a function from `x` to `outputs`, a scalar and a vector, or a scalar alone.
 
-    If `gradient_size` is given, the vector is that many leading elements of the scalar's gradient.
+    If `gradient_size` is given, the vector is that many leading elements of the scalar's gradient. If
+    `outputs` lack its graph, `differentiate` makes that, which is seldom needed.
     """
 
     def __init__(
-        self, x: Variable, outputs: Sequence[Variable], gradient_size: int | None, check_bounds: bool
+        self,
+        x: Variable,
+        outputs: Sequence[Variable],
+        gradient_size: int | None,
+        check_bounds: bool,
+        differentiate: Callable[[], Variable] | None = None,
     ) -> None:
         self._x, self._gradient_size = x, gradient_size
         self._values = Reference(outputs if gradient_size is None else outputs[:1], check_bounds)
-        self._gradient = Reference(outputs[1:], check_bounds)
+        self._gradient = cache(
+            lambda: Reference([differentiate()] if differentiate else outputs[1:], check_bounds)
+        )
 
     def fault(self, function: Function, points: np.ndarray, data: Values) -> str | None:
         """In words, the first thing that `function` gets wrong at `points` (k, width), if there is any."""
@@ -104,7 +112,7 @@ class Check:
         if not any(compare()):
             return None
         found = list(compare(noise=float(self._values.rounding_errors(inputs)[0])))
-        symbolic = self._gradient(inputs)[0] if found else gradient
+        symbolic = self._gradient()(inputs)[0] if found else gradient
         for direction, measured, claimed in found:
             moved = np.flatnonzero(direction)
             theirs = symbolic[moved] @ direction[moved]

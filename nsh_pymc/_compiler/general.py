@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from functools import partial
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,23 +22,33 @@ from nsh_pymc._native import compilers, jit
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import SIGNATURE, Function
 
-# The table holds the addresses of the guard's flag and of the exception handler, then the data.
+# The table holds the addresses of the guard's flag and of the exception handler, then each array's address
+# and shape. The address of a part of x counts from x.
 _SOURCE = """
 def native(x, out, size, table):
     runs = carray(pointer(table[0]), (1,), np.int64)[0] == 0
     for i in range({width}):
         runs &= np.isfinite(x[i])
     if runs:
-        succeeded, (scalar, vector) = attempt(graph, (carray(x, ({width},)), {data}), table[1])
+        whole = carray(x, ({width},))
+        succeeded, results = attempt(graph, (whole, {arrays}), table[1])
         if succeeded:
-            if size == 0 or size == vector.size:
-                for i in range(size):
-                    out[i] = vector[i]
-                return scalar.item()
+            if size == 0:
+                return results[0].item()
+            if size == {size}:
+                start = 0
+{copies}
+                return results[0].item()
             attempt(wrong_size, (), table[1])
     for i in range(size):
         out[i] = np.nan
     return np.nan
+"""
+_COPY = """
+                vector_{number} = results[{number}].ravel()
+                for i in range(vector_{number}.size):
+                    out[start + i] = vector_{number}[i]
+                start += vector_{number}.size
 """
 _OWN_CODE = sha256(
     b"".join(Path(f).read_bytes() for f in (__file__, jit.__file__, compilers.__file__))
@@ -95,23 +106,35 @@ def _handle(guard: Guard, note: str | None, error: BaseException) -> None:
 
 
 class General:
-    """The function from `x` to `outputs`, a scalar and a vector. `note` is as in `Native`."""
+    """The function from `x` to `outputs`: a scalar, and arrays that are written end to end.
+
+    It gives NaN, without running, unless `x` is finite. `parts` are more inputs, arrays of doubles that
+    follow `x` in memory. `note` is as in `Native`.
+    """
 
     def __init__(
-        self, x: Variable, outputs: Sequence[Variable], check_bounds: bool, note: str | None
+        self,
+        x: Variable,
+        outputs: Sequence[Variable],
+        check_bounds: bool,
+        note: str | None,
+        parts: Sequence[Variable] = (),
     ) -> None:
         checks = "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
         mode = get_mode("NUMBA").including(checks)
-        function = pytensor.function([x], list(outputs), mode=mode, on_unused_input="ignore")
-        self._shared = [spec.variable for spec in function.maker.inputs[1:]]
+        function = pytensor.function([x, *parts], list(outputs), mode=mode, on_unused_input="ignore")
+        self._shared = [spec.variable for spec in function.maker.inputs[1 + len(parts) :]]
         self._note = note
-        data, slot = "", 2
-        for variable in self._shared:
-            shape = "".join(f"table[{slot + 1 + axis}], " for axis in range(variable.ndim))
-            dtype = "bool_" if variable.dtype == "bool" else variable.dtype
-            data += f"carray(pointer(table[{slot}]), ({shape}), np.{dtype}), "
-            slot += 1 + variable.ndim
-        source = _SOURCE.format(width=x.type.shape[0], data=data)
+        arrays, slot = "", 2
+        for variable in [*parts, *self._shared]:
+            shape = "".join(f"table[{slot + 1 + axis}], " for axis in range(variable.type.ndim))
+            dtype = "bool_" if variable.type.dtype == "bool" else variable.type.dtype
+            start = "np.int64(whole.ctypes.data) + " * (variable in parts)
+            arrays += f"carray(pointer({start}table[{slot}]), ({shape}), np.{dtype}), "
+            slot += 1 + variable.type.ndim
+        size = " + ".join(f"results[{i}].size" for i in range(1, len(outputs)))
+        copies = "".join(_COPY.format(number=i) for i in range(1, len(outputs)))
+        source = _SOURCE.format(width=x.type.shape[0], arrays=arrays, size=size, copies=copies)
         graph = function.vm.jit_fn
         key = CACHED_SRC_FUNCTIONS.get(graph.py_func)
         names = {"graph": graph, "attempt": _attempt, "pointer": _pointer, "wrong_size": _wrong_size}
@@ -124,10 +147,13 @@ class General:
         options: dict[str, Any] = jit.OPTIONS | {"cache": key is not None}
         self._compiled: Any = numba.cfunc(SIGNATURE, **options)(wrapper)
 
-    def bind(self, guard: Guard, data: Mapping[Variable, np.ndarray]) -> Function:
+    def bind(
+        self, guard: Guard, data: Mapping[Variable, np.ndarray], parts: Sequence[tuple[int, ...]] = ()
+    ) -> Function:
+        """Each of `parts` is the offset of one from the start of x, in bytes, and then its shape."""
         arrays = [np.asarray(data[v], v.dtype, order="C") for v in self._shared]
         handler = partial(_handle, guard, self._note)
-        entries = [item for array in arrays for item in (array.ctypes.data, *array.shape)]
+        entries = chain(*parts, *((array.ctypes.data, *array.shape) for array in arrays))
         table = np.array([guard.failed.ctypes.data, id(handler), *entries], np.int64)
         guard.hold(self, arrays, table, handler)
         return Function(self._compiled.address, table.ctypes.data)

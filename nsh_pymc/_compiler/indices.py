@@ -43,9 +43,9 @@ def _uses(graphs: Sequence[Any]) -> Iterator[_Use]:
             axis += span
 
 
-def _names(graph: Any) -> str:
-    """The nearest named variables from which `graph` is computed."""
-    nearest: Any = walk([graph], lambda v: v.owner.inputs if v.owner and not v.name else None)
+def names(graphs: Sequence[Variable]) -> str:
+    """The nearest named variables from which `graphs` are computed."""
+    nearest: Any = walk(graphs, lambda v: v.owner.inputs if v.owner and not v.name else None)
     return ", ".join(dict.fromkeys(repr(v.name) for v in nearest if v.name))
 
 
@@ -68,7 +68,7 @@ class Indices:
         self._passed: int | None = None
 
     def _describe(self, use: _Use) -> str:
-        index, array = _names(use.graphs[0]), _names(use.node.inputs[0])
+        index, array = names(use.graphs[:1]), names(use.node.inputs[:1])
         users = (v for v in self._graphs if v.name and use.node.outputs[0] in ancestors([v]))
         user = min(users, key=lambda v: len(list(ancestors([v]))), default=None)
         return (

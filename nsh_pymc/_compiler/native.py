@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +53,9 @@ class Native:
 
     Parameters
     ----------
+    vector
+        If it is the gradient, a function may stand in for it, which makes its graph or else raises
+        NotImplementedError. Our compiler differentiates by itself, so that slow step is then seldom taken.
     rewrites
         False leaves the graph to PyTensor's own compiler.
     gradient_size
@@ -91,18 +95,11 @@ class Native:
                 "debug the model with model.debug() or PyMC's own samplers."
             )
         self._x, self._rewrites, self._gradient_size, self._note = x, rewrites, gradient_size, note
-        self._outputs = _in_doubles([scalar, vector])
+        self._differentiate = vector if callable(vector) else None
+        self._outputs = _in_doubles([scalar] if callable(vector) else [scalar, vector])
         self._original = self._outputs if original is None else _in_doubles(original)
         self._points = points_near(np.zeros(x.type.shape)) if points is None else points
-        self.shared: list[Any] = [
-            v for v in ancestors(self._outputs + self._original) if isinstance(v, SharedVariable)
-        ]
-        for variable in self.shared:
-            if not is_data(variable):
-                raise ValueError(
-                    f"The model reads {variable}, which is random or is not a dense array. Minibatches, "
-                    "simulators, random deterministics and sparse shared data need PyMC's own samplers."
-                )
+        self.shared = _data_in(self._outputs + self._original)
         model = pm.Model.get_context(error_if_none=False)
         self._check_bounds = model is None or model.check_bounds
         self._compiled: dict[frozenset[Variable], _Versions] = {}
@@ -125,7 +122,14 @@ class Native:
         if function := self._bind_vectorised(versions, guard, data, varying):
             return function
         if self.mismatch and versions.vectorised:
-            _LOG.warning(self.mismatch)
+            return self.bind(guard, values)
+        if self._differentiate:
+            self._outputs = self._original = [*self._outputs, *_in_doubles([self._differentiate()])]
+            self._differentiate = None
+            self.shared, versions.indices = (
+                _data_in(self._outputs),
+                Indices(self._outputs, frozenset(varying)),
+            )
             return self.bind(guard, values)
         if versions.general is None:
             is_hoisted = self._rewrites and self._gradient_size is not None
@@ -134,18 +138,25 @@ class Native:
         hoisted, general = versions.general
         return general.bind(guard, data | varying | hoisted.values(data))
 
+    def is_taken(self) -> bool:
+        """Whether our compiler takes the graph, on the data as they are now. It is compiled if so."""
+        versions = self._compiled.get(frozenset()) or self._prepare(frozenset())
+        versions.indices.check()
+        return self._bind_vectorised(versions, Guard(), *self._arrays(None)) is not None
+
     def verify(self, points: np.ndarray, values: _Arrays | None = None) -> str | None:
         """Check our compiler's code, if it is in use, at `points` (k, >= width) on the data as they are now.
 
         After a mismatch, which is returned, later binds use PyTensor's compiler. `values` are as in `bind`.
+        Code that calls a user's own op is checked only in `bind`: in a run, each such call is a counted one.
         """
         data, varying = self._arrays(values)
         versions = self._compiled.get(frozenset(varying))
-        if not (versions and versions.vectorised):
+        if not (versions and versions.vectorised) or versions.vectorised[0].calls_black_box:
             return None
         versions.indices.check()
-        if function := self._bind_vectorised(versions, _guard := Guard(), data, varying):
-            self._check(versions.vectorised[1], function, points, data | varying)
+        if self._bind_vectorised(versions, Guard(), data, varying):
+            self._check(*versions.vectorised, points, data, varying)
         return self.mismatch
 
     @property
@@ -153,6 +164,12 @@ class Native:
         """How many numbers from the data a call reads, if it is vectorised and none of them vary."""
         versions = self._compiled.get(frozenset())
         return versions.vectorised[0].work if versions and versions.vectorised else None
+
+    @property
+    def is_vectorised(self) -> bool:
+        """Whether our compiler made all of it, for data that do not vary, with no call to PyTensor's code."""
+        versions = self._compiled.get(frozenset())
+        return bool(versions and versions.vectorised and not versions.vectorised[0].calls_pytensor)
 
     def _arrays(
         self, values: _Arrays | None
@@ -174,8 +191,10 @@ class Native:
                 outputs = _stabilised(outputs)
                 original = outputs if original is self._outputs else _stabilised(original)
             versions.vectorised = (
-                Vectorised(self._x, outputs if size is None else outputs[:1], size, self._check_bounds),
-                Check(self._x, original, size, self._check_bounds),
+                Vectorised(
+                    self._x, outputs if size is None else outputs[:1], size, self._check_bounds, self._note
+                ),
+                Check(self._x, original, size, self._check_bounds, self._differentiate),
             )
         self._compiled[varying] = versions
         return versions
@@ -200,12 +219,36 @@ class Native:
             # The caller may not have filled the varying arrays yet, so the variables' own values stand in.
             own = {v: np.asarray(snapshot(v), order="C") for v in varying}
             trial = {v: own[v] if own[v].shape == array.shape else array for v, array in varying.items()}
-            self._check(check, vectorised.function(_guard := Guard(), trial), self._points, {**data, **trial})
+            self._check(vectorised, check, self._points, data, trial)
+            if self.mismatch:
+                _LOG.warning(self.mismatch)
         return None if self.mismatch else vectorised.function(guard, varying)
 
-    def _check(self, check: Check, function: Function, points: np.ndarray, data: _Arrays) -> None:
-        if fault := check.fault(function, np.asarray(points, float)[:, : self._x.type.shape[0]], data):
-            self.mismatch, self._outputs, self._compiled = _MISMATCH.format(fault=fault), self._original, {}
+    def _check(
+        self, code: Vectorised, check: Check, points: np.ndarray, data: _Arrays, varying: _Arrays
+    ) -> None:
+        for point in np.asarray(points, float)[:, : self._x.type.shape[0]]:
+            fault = check.fault(code.function(guard := Guard(), varying), point[None], {**data, **varying})
+            with suppress(Exception):  # The model's own code may raise here, and all is then NaN.
+                guard.check()
+            if fault and not guard.failed[0]:
+                self.mismatch, self._outputs, self._compiled = (
+                    _MISMATCH.format(fault=fault),
+                    self._original,
+                    {},
+                )
+                return
+
+
+def _data_in(graphs: Sequence[Variable]) -> list[Any]:
+    shared = [v for v in ancestors(graphs) if isinstance(v, SharedVariable)]
+    for variable in shared:
+        if not is_data(variable):
+            raise ValueError(
+                f"The model reads {variable}, which is random or is not a dense array. Minibatches, "
+                "simulators, random deterministics and sparse shared data need PyMC's own samplers."
+            )
+    return shared
 
 
 def _in_doubles(graphs: Sequence[Any]) -> list[Any]:

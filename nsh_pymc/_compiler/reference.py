@@ -102,7 +102,10 @@ class _Run:
     def _perform(self, node: Apply, inputs: list[Any]) -> list[Any]:
         if function := _ON_ARRAYS.get(type(getattr(node.op, "scalar_op", None))):
             return [np.asarray(function(*inputs), node.outputs[0].type.dtype)]
-        return perform(node, *inputs)
+        try:
+            return perform(node, *inputs)
+        except Exception as error:  # A user's op may raise anything.
+            raise ValueError(f"{node.op} has no value here.") from error
 
     def _scan(self, op: Any, inputs: list[Any]) -> list[np.ndarray]:
         states = [np.array(buffer) for buffer in (*op.outer_mitsot(inputs), *op.outer_sitsot(inputs))]
@@ -156,6 +159,8 @@ class _Noisy(_Run):
         return [self._perturbed(np.asarray(result), inputs) for result in results]
 
     def _perturbed(self, value: np.ndarray, inputs: list[Any]) -> np.ndarray:
+        if value.dtype.kind != "f":
+            return value
         limits = np.finfo(value.dtype)
         if np.isinf(value).any() and not any(np.isinf(x).any() for x in inputs):
             value = np.clip(value, limits.min / 2, limits.max / 2)

@@ -1,7 +1,7 @@
 """A PyMC model's log density as a function of one flat vector."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import zip_longest
 from math import prod
 from typing import Any
@@ -14,7 +14,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pymc.util import get_value_vars_from_user_vars
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import clone_replace
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from nsh_pymc._compiler.check import points_near
@@ -97,16 +97,16 @@ class Density:
         """Two arbitrary points, on either side of 0, at which to read the model's structure."""
         return points_near(np.zeros(self.width))
 
-    def on_vector(self, outputs: list[Any]) -> tuple[Variable, list[Any]]:
-        """A flat input, and `outputs` as functions of it."""
-        x = pt.tensor("x", shape=(self.width,), dtype="float64")
+    def on_vector(self, outputs: list[Any], x: Any = None) -> tuple[Variable, list[Any]]:
+        """A flat input, which is new unless it is given, and `outputs` as functions of it."""
+        x = pt.tensor("x", shape=(self.width,), dtype="float64") if x is None else x
         parts = {}
         for v, start, end in zip(self.variables, (0, *self._ends), self._ends, strict=False):
             shape = self.shapes[v.name]
             part = x[start:end].reshape(shape) if shape else x[start]
             parts[v] = v.type.filter_variable(part.astype(v.dtype))
             parts[v].name = self.model.values_to_rvs[v].name
-        return x, lowered(clone_replace(outputs, parts, rebuild_strict=False))
+        return x, lowered(graph_replace(outputs, parts, strict=False))
 
     @cached_property
     @without_c()
@@ -121,9 +121,15 @@ class Density:
             return None
         return pt.concatenate([pt.as_tensor(part, allow_xtensor_conversion=True).ravel() for part in parts])
 
-    @property
+    def _gradient_in(self, x: Variable) -> Variable:
+        if self._gradient is None:
+            raise NotImplementedError("PyTensor has no gradient for this model.")
+        return self.on_vector([self._gradient], x)[1][0]
+
+    @cached_property
     def has_gradient(self) -> bool:
-        return self._gradient is not None
+        """Ours is tried first, since PyTensor may take seconds only to make the graph of its own."""
+        return self._with_gradient.is_taken() or self._gradient is not None
 
     @property
     def work(self) -> int:
@@ -155,7 +161,8 @@ class Density:
 
     @cached_property
     def _with_gradient(self) -> Native:
-        return self._compile(self._logp, self._gradient)
+        x, [logp] = self.on_vector([self._logp])
+        return self.native(x, logp, partial(self._gradient_in, x), gradient_size=self.size)
 
     @cached_property
     def _value_only(self) -> Native:
@@ -225,8 +232,8 @@ class Density:
 
     @property
     def is_vectorised(self) -> bool:
-        """Whether our own compiler made the density that was last bound, so that `work` bounds its time."""
-        return self.has_gradient and self._with_gradient.work is not None
+        """Whether our own compiler made all of the density as last bound, so that `work` bounds its time."""
+        return self.has_gradient and self._with_gradient.is_vectorised
 
     @without_c()
     def explain(self, x: np.ndarray) -> str:

@@ -1,7 +1,14 @@
 import pytest
 
 from nsh_pymc._compiler import check
+from nsh_pymc._compiler.simd import foreign
 from nsh_pymc._native.guard import Guard
+
+
+@pytest.fixture
+def no_calls(monkeypatch):
+    """Our compiler must then take every operation itself."""
+    monkeypatch.setattr(foreign, "_MAX_CALLS", 0)
 
 
 @pytest.fixture(scope="session")

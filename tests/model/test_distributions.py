@@ -13,7 +13,6 @@ from pymc.pytensorf import rewrite_pregrad
 
 from benchmarks.fuzz import LANES, Comparison, lanes
 from nsh_pymc._compiler.evaluate import without_c
-from nsh_pymc._compiler.simd.known import Unsupported
 from nsh_pymc._model.mixed.example import Example
 from nsh_pymc._model.mixed.lookups import without_lookups
 from nsh_pymc._model.mixed.supports import lookups_in
@@ -155,8 +154,6 @@ CASES = {
     "ZeroInflatedPoisson": (COUNTS, lambda m, s, t, p: dict(psi=p, mu=s)),
     "ZeroSumNormal": (REAL - REAL.mean(1, keepdims=True), lambda m, s, t, p: dict(sigma=s[0])),
 }
-LEFT_TO_PYTENSOR = {"HurdleNegativeBinomial", "Interpolated", "KroneckerNormal"}
-"""As the manual lists them."""
 ABSTRACT_OR_RENAMED = {
     "Continuous",
     "Discrete",
@@ -196,7 +193,7 @@ def log_density(name, x):
 
 @pytest.mark.parametrize(("name", "width"), list(zip(CASES, cycle(LANES))))
 @without_c()
-def test_as_prior_and_likelihood(name, width):
+def test_as_prior_and_likelihood(name, width, no_calls):
     data = CASES[name][0]
     x = pt.tensor("x", shape=(4 * SIZE + data.size,))
     logp, is_discrete = log_density(name, x)
@@ -216,9 +213,5 @@ def test_as_prior_and_likelihood(name, width):
         points[:, 4 * SIZE :] = data.ravel()
     comparison = Comparison(x, [logp, pytensor.grad(logp, x, disconnected_inputs="ignore")], points.shape[1])
     with lanes(width):
-        if name in LEFT_TO_PYTENSOR:
-            with pytest.raises(Unsupported):
-                comparison.at(points[0])
-        else:
-            values = [comparison.at(point) for point in points]
-            assert np.isfinite(values[0])
+        values = [comparison.at(point) for point in points]
+    assert np.isfinite(values[0])

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pytensor.compile.builders import OpFromGraph
 
 from nsh_pymc._compiler.evaluate import without_c
+from nsh_pymc._compiler.simd import foreign
 from nsh_pymc._compiler.simd.machine import compile_text
 from nsh_pymc._model.density import Density
 from nsh_pymc._native.guard import Guard
@@ -351,14 +352,16 @@ def test_threads_do_not_share_working_memory(call):
     np.testing.assert_allclose(gradients, np.cos(points.cumsum(1))[:, ::-1].cumsum(1)[:, ::-1], atol=1e-9)
 
 
-def test_an_altered_gradient_goes_to_pytensor_which_follows_the_data(agrees):
+@pytest.mark.parametrize("calls", [0, 1])
+def test_an_altered_gradient_goes_to_pytensor_alone_or_with_the_whole_graph(agrees, monkeypatch, calls):
+    monkeypatch.setattr(foreign, "_MAX_CALLS", calls)
     with pm.Model() as model:
         inner = pt.dscalar()
         x = OpFromGraph([inner], [inner + 1], pullback=lambda inputs, outputs, gradients: [2 * gradients[0]])(
             pm.Flat("x")
         )
         pm.Potential("p", -(x**2) * pt.gammaln(pm.Data("counts", np.arange(3.0, 6))))
-    check = agrees(model, vectorised=False)
+    check = agrees(model, vectorised=bool(calls))
     before = check()
     pm.set_data({"counts": np.arange(3.0, 9)}, model)
     assert check() < before

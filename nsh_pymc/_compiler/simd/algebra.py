@@ -68,9 +68,26 @@ def _div(a: Node, b: Node) -> Node | None:
     return None
 
 
+def _signed_exp(node: Node) -> tuple[Node, Node] | None:
+    """s and v, if it is a scalar s × exp(v) as a determinant is, whose logarithm must not overflow."""
+    if node.op == "mul" and node.size == 1:
+        for sign, power in node.args, node.args[::-1]:
+            if power.op == "exp" and not (sign.differentiable or sign.is_known):
+                return sign, power.args[0]
+    return None
+
+
+def _abs(a: Node) -> Node | None:
+    if parts := _signed_exp(a):
+        return parts[0].apply("abs") * parts[1].apply("exp")
+    return a.args[0].apply("abs") if a.op == "neg" else None
+
+
 def _log(a: Node) -> Node | None:
     if a.op == "exp":
         return a.args[0]
+    if parts := _signed_exp(a):
+        return parts[0].apply("log") + parts[1]
     if factors := _scaled_data(a):
         return factors[0].apply("log") + factors[1].apply("log")
     return None
@@ -148,7 +165,7 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "mul": _mul,
     "div": _div,
     "neg": lambda a: a.args[0] if a.op == "neg" else None,
-    "abs": lambda a: a.args[0].apply("abs") if a.op == "neg" else None,
+    "abs": _abs,
     "log": _log,
     "pow": _pow,
     "select": _select,

@@ -1,11 +1,11 @@
 """Code for the nodes that are not elementwise loops: they read whole arrays from memory, and write one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from nsh_pymc._compiler.simd.elementwise import elementwise, number
 from nsh_pymc._compiler.simd.ir import Code, Value
-from nsh_pymc._compiler.simd.machine import Processor, symbol
+from nsh_pymc._compiler.simd.machine import Processor
 from nsh_pymc._compiler.simd.memory import Memory
 from nsh_pymc._compiler.simd.nodes import Node, in_order
 
@@ -18,6 +18,21 @@ class Writer(Protocol):
     def pointer(self, node: Node) -> Value: ...
 
     def scalar(self, root: Node) -> Value: ...
+
+    def compute(self, nodes: Sequence[Node]) -> None: ...
+
+    def for_step(self, step: Value, places: dict[Node, Value]) -> "Writer": ...
+
+
+def in_memory(writer: Writer, node: Node) -> Value:
+    """Its address, even if it is a scalar."""
+    return writer.pointer(node) if node.size > 1 else writer.code.variable(number(writer.scalar(node)))
+
+
+def clear(writer: Writer, node: Node) -> None:
+    code, size = writer.code, writer.memory.length(node.size) * 8
+    zero, is_volatile = code.constant([0], "i8"), code.constant([0], "i1")
+    code.call("llvm.memset.p0.i64", None, writer.pointer(node), zero, size, is_volatile)
 
 
 def copy(writer: Writer, parts: Sequence[Node], place: Value) -> None:
@@ -64,56 +79,54 @@ def _recurrence(writer: Writer, node: Node) -> None:
             path.offset(i if step.backwards else i + 1).store(number(values[update]))
 
 
-def _fortran(writer: Writer, name: str, *arguments: Any) -> None:
-    """Call BLAS or LAPACK, which take all by address. They read by columns, so see each matrix transposed."""
-    code = writer.code
-
-    def address(x: Any) -> Value:
-        match x:
-            case Node():
-                return writer.pointer(x) if x.size > 1 else code.variable(number(writer.scalar(x)))
-            case str():
-                return code.variable(code.constant([ord(x)], "i8"))
-            case float():
-                return code.variable(code.constant([x], "double"))
-            case Value():
-                return x
-        return code.variable(writer.memory.length(x).convert("trunc", "i32"))
-
-    code.call(symbol(name), None, *map(address, arguments))
-
-
-def _matmul(writer: Writer, node: Node) -> None:
-    (a, b), (m, k, n, (a_turned, b_turned)), place = node.args, node.extra, writer.pointer(node)
-    if n == 1:
-        form = ("N", m, k, 1.0, a, m) if a_turned else ("T", k, m, 1.0, a, k)
-        _fortran(writer, "dgemv", *form, b, 1, 0.0, place, 1)
-    else:
-        factors = b, k if b_turned else n, a, m if a_turned else k
-        _fortran(writer, "dgemm", "NT"[b_turned], "NT"[a_turned], n, m, k, 1.0, *factors, 0.0, place, n)
+def _loop(writer: Writer, node: Node) -> None:
+    code, length, step = writer.code, writer.memory.length, node.extra
+    state, steps = len(step.state), length(step.length)
+    starts = [writer.pointer(node).offset(length(start)) for start in step.starts[:-1]]
+    strides = [length(hole.size * (i < state - step.totals)) for i, hole in enumerate(step.state)]
+    for first, start, stride in zip(node.args, starts, strides, strict=False):
+        copy(writer, [first], start.offset(steps * stride) if step.backwards else start)
+    given = {
+        hole: (in_memory(writer, a), a.size) for hole, a in zip(step.inputs, node.args[state:], strict=True)
+    }
+    with code.count(steps, 1) as iteration:
+        t = steps - 1 - iteration if step.backwards else iteration
+        before, after = (t + 1, t) if step.backwards else (t, t + 1)
+        places = {h: p.offset(t * length(h.size)) if size > h.size else p for h, (p, size) in given.items()}
+        places |= {h: p.offset(before * s) for h, p, s in zip(step.state, starts, strides, strict=True)}
+        inner = writer.for_step(t, places)
+        inner.compute(step.updates)
+        for update, start, stride in zip(step.updates, starts, strides, strict=True):
+            copy(inner, [update], start.offset(after * stride))
 
 
-def _cholesky(writer: Writer, node: Node) -> None:
-    code, place, order = writer.code, writer.pointer(node), node.extra
-    failure = code.variable(code.constant([0], "i32"))
-    copy(writer, node.args, place)
-    _fortran(writer, "dpotrf", "U", order, place, order, failure)
-    with code.when(failure.load("i32").ne(0)), code.count(writer.memory.length(node.size), 1) as i:
-        place.offset(i).store(code.constant([float("nan")], "double"))
+def _indexed(writer: Writer, node: Node) -> None:
+    """A position is in range unless it is NaN, which counts as 0."""
+    code, place, is_put = writer.code, writer.pointer(node), node.op == "put"
+    source, positions = (in_memory(writer, a) for a in node.args)
+    if is_put:
+        clear(writer, node)
+    with code.count(writer.memory.length(node.args[1].size), 1) as i:
+        position = positions.offset(i).load()
+        j = (position > 0).select(position, 0).convert("fptosi", "i64")
+        if is_put:
+            place.offset(j).store(place.offset(j).load() + source.offset(i).load())
+        else:
+            place.offset(i).store(source.offset(j).load())
 
 
-def _solve(writer: Writer, node: Node) -> None:
-    (factor, rows), (count, order, transposed), place = node.args, node.extra, writer.pointer(node)
-    copy(writer, [rows], place)
-    form = "L", "U", "N" if transposed else "T", "N"
-    _fortran(writer, "dtrsm", *form, order, count, 1.0, factor, order, place, order)
+def _foreign(writer: Writer, node: Node) -> None:
+    function, table = writer.memory.function(node.extra)
+    given = in_memory(writer, node.args[0]), writer.pointer(node), writer.memory.length(node.size), table
+    writer.code.effect(f"call double {function.name}({', '.join(map(str, given))})", "double")
 
 
 WRITERS: dict[str, Callable[[Writer, Node], None]] = {
     "concat": lambda writer, node: copy(writer, node.args, writer.pointer(node)),
     "cumsum": _cumsum,
     "recurrence": _recurrence,
-    "matmul": _matmul,
-    "cholesky": _cholesky,
-    "solve": _solve,
+    "loop": _loop,
+    "take": _indexed,
+    "put": _indexed,
+    "foreign": _foreign,
 }

@@ -7,6 +7,7 @@ import numpy as np
 from nsh_pymc._compiler.simd.nodes import Node
 
 _ERF_FACTOR = 2 / np.sqrt(np.pi)
+_SHAPE_STEP = 2e-3  # Near the fifth root of SciPy's precision, where rounding and truncation errors balance.
 
 
 def _power_partials(out: Node, a: Node, b: Node) -> tuple[Node, Node]:
@@ -24,6 +25,21 @@ def _gamma_density(shape: Node, x: Node) -> Node:
 def _beta_density(a: Node, b: Node, x: Node) -> Node:
     log_beta = a.apply("lgamma") + b.apply("lgamma") - (a + b).apply("lgamma")
     return (_times_log(a - 1, x) + _times_log(b - 1, 1 - x) - log_beta).apply("exp")
+
+
+def _in_shape(out: Node, position: int) -> Node:
+    """The derivative of an incomplete gamma or beta function f in a shape a, which has no closed form.
+
+    It is f times the five-point difference of log f, which is smooth far into the tails, on a scale of
+    min(a, √a). The error is about 10⁻¹⁰ of f over that scale.
+    """
+    args, shape = list(out.args), out.args[position]
+    step, values = _SHAPE_STEP * (shape < 1).select(shape, shape.apply("sqrt")), {}
+    for k in -2, -1, 1, 2:
+        args[position] = shape + k * step
+        values[k] = out.graph.apply(out.op, *args)
+    change = 8 * (values[1] / values[-1]).apply("log") - (values[2] / values[-2]).apply("log")
+    return (values[2] > 0).apply("and", values[-2] > 0).select(out * change / (12 * step), 0)
 
 
 def _bessel_derivative(out: Node, order: Node, x: Node) -> Node:
@@ -59,9 +75,9 @@ PARTIALS: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
     "erfcx": lambda out, a: (2 * a * out - _ERF_FACTOR,),
     "erfinv": lambda out, a: ((out * out).apply("exp") / _ERF_FACTOR,),
     "erfcinv": lambda out, a: ((out * out).apply("exp") / -_ERF_FACTOR,),
-    "gammainc": lambda out, shape, x: (None, _gamma_density(shape, x)),
-    "gammaincc": lambda out, shape, x: (None, -_gamma_density(shape, x)),
-    "betainc": lambda out, a, b, x: (None, None, _beta_density(a, b, x)),
+    "gammainc": lambda out, shape, x: (_in_shape(out, 0), _gamma_density(shape, x)),
+    "gammaincc": lambda out, shape, x: (_in_shape(out, 0), -_gamma_density(shape, x)),
+    "betainc": lambda out, a, b, x: (_in_shape(out, 0), _in_shape(out, 1), _beta_density(a, b, x)),
     "i0e": lambda out, a: (a.apply("i1e") - _sign(a) * out,),
     "i1e": lambda out, a: (_bessel_derivative(out, a.graph.const(1), a),),
     "ive": lambda out, order, x: (None, _bessel_derivative(out, order, x)),

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from nsh_pymc._compiler.simd import calls
+from nsh_pymc._compiler.simd import calls, lapack
 from nsh_pymc._compiler.simd.elementwise import SERIES, elementwise, fusable, number
 from nsh_pymc._compiler.simd.ir import Code, Value
+from nsh_pymc._compiler.simd.known import Data, Stepwise
 from nsh_pymc._compiler.simd.machine import Processor
 from nsh_pymc._compiler.simd.memory import LONG, Memory, Table
 from nsh_pymc._compiler.simd.nodes import Node, in_order
 from nsh_pymc._compiler.simd.schedule import IN_MEMORY, INPUTS, Loop, schedule
 
+_CALLS = calls.WRITERS | lapack.WRITERS
 _MODULE = """
 define double @native(ptr %x, ptr %out, i64 %size, ptr noalias readonly %table) nounwind {attributes} {{
 {body}
@@ -26,15 +28,37 @@ def _add_lanes(value: Value) -> Value:
 
 
 def _is_padded(node: Node) -> bool:
-    return _is_padded(node.args[0]) if node.op == "slice" else node.op not in ("x", "varying")
+    return _is_padded(node.args[0]) if node.op == "slice" else node.op not in ("x", "varying", "hole")
+
+
+def _ends_in_zeros(node: Node) -> bool:
+    return node.op == "data" and node.size > 1 and not isinstance(node.extra, Stepwise)
 
 
 class _Writer:
-    def __init__(self, processor: Processor, flexible: bool) -> None:
-        self.code, self.processor = Code(), processor
-        self.memory = Memory(self.code, flexible)
+    """Writes the function's body, or else that of a scan's loop, whose counter is `step`."""
+
+    def __init__(self, code: Code, memory: Memory, processor: Processor, step: Value | None = None) -> None:
+        self.code, self.memory, self.processor, self._step = code, memory, processor, step
         self._scalars: dict[Node, Value] = {}
         self._pointers: dict[Node, Value] = {}
+
+    def for_step(self, step: Value, places: dict[Node, Value]) -> "_Writer":
+        inner = _Writer(self.code, self.memory, self.processor, step)
+        inner._pointers |= places
+        return inner
+
+    def compute(self, nodes: Sequence[Node]) -> None:
+        """Afterwards the vectors among them are in memory, and `scalar` can give the others."""
+        for task in schedule(nodes):
+            self._loop(task) if isinstance(task, Loop) else _CALLS[task.op](self, task)
+
+    def _address(self, data: Data, kind: str) -> Value:
+        start = self.memory.address(data)
+        if not isinstance(data, Stepwise):
+            return start
+        assert self._step is not None
+        return start.offset(self._step * self.memory.length(data.shape[0]), kind)
 
     def pointer(self, node: Node) -> Value:
         if node not in self._pointers:
@@ -42,7 +66,7 @@ class _Writer:
                 self._pointers[node] = self.pointer(node.args[0]).offset(self._offset(node))
             elif node.op in INPUTS:
                 self._pointers[node] = (
-                    Value(self.code, "%x", "ptr") if node.op == "x" else self.memory.address(node.extra)
+                    Value(self.code, "%x", "ptr") if node.op == "x" else self._address(node.extra, "double")
                 )
             else:
                 self._pointers[node] = self.memory.buffer(node.size)
@@ -60,7 +84,7 @@ class _Writer:
             elif node.op in IN_MEMORY:
                 value = self.pointer(node).load()
             elif node.op == "gather":
-                value = self.pointer(node.args[0]).offset(self.memory.address(node.extra).load("i32")).load()
+                value = self.pointer(node.args[0]).offset(self._address(node.extra, "i32").load("i32")).load()
             else:
                 value = elementwise(node.op, [self._scalars[a] for a in node.args], self.processor)
             self._scalars[node] = value
@@ -71,7 +95,7 @@ class _Writer:
         has_series = any(node.op in SERIES and node.size > 1 for node in loop.body)
         return 1 if loop.size == 1 else self.processor.lanes * (2 if has_series and loop.size >= LONG else 1)
 
-    def loop(self, loop: Loop) -> None:
+    def _loop(self, loop: Loop) -> None:
         code, lanes = self.code, self._lanes(loop)
         values = {node: self.scalar(node).splat(lanes) for node in loop.body if node.size == 1}
         loaded = {
@@ -81,19 +105,11 @@ class _Writer:
         sources = {node: self.pointer(node.args[0]) for node in gathers}
         scatters = [node for node in loop.results if node.op == "scatter"]
         indices = {id(node.extra): node.extra for node in gathers + scatters}
-        index_pointers = {key: self.memory.address(index) for key, index in indices.items()}
+        index_pointers = {key: self._address(index, "i32") for key, index in indices.items()}
         zero = code.constant([0] * lanes, "double")
         places = {n: code.variable(zero) if n.op == "sum" else self.pointer(n) for n in loop.results}
         for node in scatters:
-            size = self.memory.length(node.size) * 8
-            code.call(
-                "llvm.memset.p0.i64",
-                None,
-                places[node],
-                code.constant([0], "i8"),
-                size,
-                code.constant([0], "i1"),
-            )
+            calls.clear(self, node)
         stop = self.memory.length(loop.size)
 
         with code.count(stop, lanes) as i:
@@ -140,7 +156,7 @@ class _Writer:
         active = self.code.active
         if active is None:
             return number(values[node])
-        if node.op == "mul" and node.args[0].op == "data" and node.args[0].size > 1 and node not in loaded:
+        if node.op == "mul" and _ends_in_zeros(node.args[0]) and node not in loaded:
             data, factor = (number(values[a]) for a in node.args)  # A design's columns can share one mask.
             return fusable("mul", data, active.select(factor, 0))
         return active.select(number(values[node]), 0)
@@ -148,10 +164,8 @@ class _Writer:
 
 def emit(scalar: Node, parts: Sequence[Node], processor: Processor, flexible: bool) -> tuple[str, Table]:
     """The text of a function that returns `scalar` and writes `parts` end to end; and its table."""
-    writer = _Writer(processor, flexible)
-    code = writer.code
-    for step in schedule(scalar, parts):
-        writer.loop(step) if isinstance(step, Loop) else calls.WRITERS[step.op](writer, step)
+    writer = _Writer(code := Code(), Memory(code, flexible), processor)
+    writer.compute([scalar, *parts])
     result = number(writer.scalar(scalar))
     with code.when(Value(code, "%size", "i64").eq(writer.memory.length(sum(part.size for part in parts)))):
         calls.copy(writer, parts, Value(code, "%out", "ptr"))

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._compiler.simd.dense import Product, cholesky_pullback, matmul, solve_pullback
+from nsh_pymc._compiler.simd import dense
+from nsh_pymc._compiler.simd.dense import Product, matmul
 from nsh_pymc._compiler.simd.derivatives import PARTIALS
 from nsh_pymc._compiler.simd.known import Unsupported
 from nsh_pymc._compiler.simd.nodes import Node
-from nsh_pymc._compiler.simd.recurrence import fill, paths, recurrence
+from nsh_pymc._compiler.simd.recurrence import fill, loop, paths, recurrence
 
 
 class _Adjoint(NamedTuple):
@@ -87,7 +88,7 @@ def _elementwise(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint
         raise Unsupported(f"the gradient of {node.op}")
 
 
-def _through_time(node: Node, gradient: Node) -> list[Node]:
+def _through_recurrence(node: Node, gradient: Node) -> list[Node]:
     """The adjoints of a recurrence's arguments. Those of its state follow another recurrence, backwards."""
     graph, step = node.graph, node.extra
     width, count = len(step.state), step.length
@@ -104,6 +105,38 @@ def _through_time(node: Node, gradient: Node) -> list[Node]:
         graph.sum(own, count) if source.size == 1 else own
         for source, own in zip(node.args[width:], fill(gradients[width:], columns), strict=True)
     ]
+
+
+def _through_loop(node: Node, gradient: Node) -> Iterator[tuple[Node, Node]]:
+    """A loop's arguments, and their adjoints, from another loop that runs backwards.
+
+    With sₜ₊₁ = g(sₜ, uₜ), the state's adjoint is λₜ = s̄ₜ + (∂g/∂s)ᵀ λₜ₊₁, and ūₜ = (∂g/∂u)ᵀ λₜ₊₁. An input
+    that is the same at each step gets the total of those.
+    """
+    graph, step, steps = node.graph, node.extra, node.extra.length
+    later, direct = ([graph.hole(True, hole.size) for hole in step.state] for _ in range(2))
+    inputs = dict(zip(step.inputs, node.args[len(later) :], strict=True))
+    seeds = [(update, _Adjoint(hole, True)) for update, hole in zip(step.updates, later, strict=True)]
+    leaves = [*step.state, *inputs]
+    found = dict(zip(leaves, _backward(seeds, leaves), strict=True))
+    rows = [h for h, given in inputs.items() if given.differentiable and given.size > h.size]
+    fixed = [h for h, given in inputs.items() if given.differentiable and given.size == h.size]
+    sums = [graph.hole(True, hole.size) for hole in rows + fixed]
+    updates = [own + found[hole] for own, hole in zip(direct, step.state, strict=True)]
+    updates += [
+        found[h] if h in rows else total + found[h] for h, total in zip(rows + fixed, sums, strict=True)
+    ]
+    last = {
+        h: graph.slice(p, steps * h.size, h.size) for h, p in zip(later, paths(gradient, step), strict=True)
+    }
+    for holes, whole in (step.state, node), (direct, gradient):
+        for h, path in zip(holes, paths(whole, step), strict=True):
+            inputs[h] = graph.spread(graph.slice(path, 0, steps * h.size), steps * h.size)
+    results = loop(last | dict.fromkeys(sums, graph.const(0)), updates, inputs, steps, True, len(fixed))
+    for given, result in zip(
+        [*node.args[: len(later)], *(inputs[h] for h in rows + fixed)], results, strict=True
+    ):
+        yield given, graph.slice(result, 0, given.size)
 
 
 def _pull_back(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint]]:
@@ -141,13 +174,27 @@ def _pull_back(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint]]
             yield a, _Adjoint(matmul(gradient, b, Product(rows, columns, inner, (False, True))), masked)
             yield b, _Adjoint(matmul(a, gradient, Product(inner, rows, columns, (True, False))), masked)
         case "cholesky":
-            yield source, _Adjoint(cholesky_pullback(node, gradient), masked)
+            yield source, _Adjoint(dense.cholesky_pullback(node, gradient), masked)
         case "solve":
             yield from zip(
-                node.args, (_Adjoint(s, masked) for s in solve_pullback(node, gradient)), strict=True
+                node.args, (_Adjoint(s, masked) for s in dense.solve_pullback(node, gradient)), strict=True
             )
+        case "lu_solve":
+            found = dense.lu_solve_pullback(node, gradient)
+            yield from zip(node.args, (_Adjoint(s, masked) for s in found), strict=False)
+        case "eigh":
+            yield source, _Adjoint(dense.eigh_pullback(node, gradient), masked)
+        case "take":
+            given = graph.spread(gradient, node.size), node.args[1]
+            yield source, _Adjoint(graph.make("put", given, source.size), True)
+        case "foreign":
+            yield source, _Adjoint(node.extra.pullback(node, gradient), True)
+        case "loop":
+            yield from ((given, _Adjoint(s, True)) for given, s in _through_loop(node, gradient))
         case "recurrence":
-            yield from zip(node.args, (_Adjoint(s, True) for s in _through_time(node, gradient)), strict=True)
+            yield from zip(
+                node.args, (_Adjoint(s, True) for s in _through_recurrence(node, gradient)), strict=True
+            )
         case _:
             for source, own in _elementwise(node, adjoint):
                 is_spread = source.differentiable and source.size < node.size

@@ -83,7 +83,7 @@ def cholesky(tensors: Tensors, a: Array) -> Array:
     return tensors.stack([tensors.stack(row, -1) for row in factor], -2)
 
 
-def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
+def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool = False) -> Array:
     """The solution of a triangular system, for a matrix `b`."""
     shape = shape_of(a)
     if shape[-1] != shape_of(b)[-2]:

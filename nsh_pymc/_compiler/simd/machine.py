@@ -15,7 +15,7 @@ from nsh_pymc._compiler.simd.nodes import SPECIAL
 
 _FROM_SCIPY = {
     **dict.fromkeys(["dgemm", "dgemv", "dtrsm"], "scipy.linalg.cython_blas"),
-    "dpotrf": "scipy.linalg.cython_lapack",
+    **dict.fromkeys(["dpotrf", "dgetrf", "dgetrs", "dsyevr"], "scipy.linalg.cython_lapack"),
     **dict.fromkeys(SPECIAL, "scipy.special.cython_special"),
 }
 

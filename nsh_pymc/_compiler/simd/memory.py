@@ -1,14 +1,16 @@
 """Where compiled code finds its data, its sizes and its working memory."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from nsh_pymc._compiler.simd.ir import Code, Value
-from nsh_pymc._compiler.simd.known import Known
+from nsh_pymc._compiler.simd.known import Known, value_of
+from nsh_pymc._native.guard import Guard
+from nsh_pymc._native.target import Function
 
 PADDING = 16
 """Each array has this many spare elements, so that a loop's last vector may run past its end."""
@@ -20,7 +22,7 @@ _ARENAS = os.cpu_count() or 1
 
 def _padded(array: np.ndarray) -> np.ndarray:
     result = np.zeros(array.size + PADDING, array.dtype)
-    result[: array.size] = array
+    result[: array.size] = array.ravel()
     return result
 
 
@@ -29,6 +31,7 @@ class Table:
 
     def __init__(self) -> None:
         self.entries: list[Any] = []
+        self.foreign: dict[int, Callable[[Guard], Function]] = {}
         self.numbers = 0
         self.arenas: list[np.ndarray] = []
 
@@ -42,9 +45,11 @@ class Table:
         ]
         return np.array(numbers, np.int64), arrays
 
-    def point(self, table: np.ndarray, varying: Mapping[Variable, np.ndarray]) -> np.ndarray:
-        """A copy of a filled table that also points to the varying data."""
+    def point(self, table: np.ndarray, varying: Mapping[Variable, np.ndarray], guard: Guard) -> np.ndarray:
+        """A copy of a filled table that also points to the varying data, and to the foreign functions."""
         table = table.copy()
+        for position, bind in self.foreign.items():
+            table[position : position + 2] = bind(guard)
         for position, entry in enumerate(self.entries):
             if isinstance(entry, Variable):
                 table[position] = varying[entry].ctypes.data
@@ -80,8 +85,13 @@ class Memory:
 
     def address(self, data: Any) -> Value:
         """Of data, or of a varying shared variable."""
-        self.table.numbers += 0 if isinstance(data, Variable) else data.shape[0]
+        self.table.numbers += 0 if isinstance(data, Variable) else np.size(value_of(data))
         return self._read(_padded(data) if isinstance(data, np.ndarray) else data, "ptr")
+
+    def function(self, bind: Callable[[Guard], Function]) -> tuple[Value, Value]:
+        """The addresses of another function of the package's signature, and of its table."""
+        self.table.foreign[len(self.table.entries)] = bind
+        return self._read(0, "ptr"), self._read(0, "ptr")
 
     def buffer(self, size: int) -> Value:
         if size < LONG:

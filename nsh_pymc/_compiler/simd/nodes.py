@@ -45,6 +45,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "select": np.where,
 }
 """What each elementwise operation means."""
+_WITHOUT_DERIVATIVE = {*TESTS, "floor", "ceil", "trunc", "rint", "lu"}
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -53,8 +54,10 @@ class Node:
 
     const (the number), data (the array), x, varying (the shared variable), spread (copies of a scalar),
     alias (pairs of a node and the derivative with respect to it), slice (the offset), gather and scatter (the
-    index), concat, sum, cumsum (whether it runs backwards), matmul (the `Product`), cholesky (the order),
-    solve (the `System`), recurrence (the `Step`), hole (a serial number).
+    index), concat, sum, cumsum (whether it runs backwards), matmul (the `Product`), cholesky and lu (the
+    order), solve and lu_solve (the `System`), eigh (the order, and whether it reads the lower triangle), take
+    and put (a gather and a scatter whose positions are a node), recurrence and loop (the `Step`), hole (a
+    serial number), foreign (the `Foreign`).
 
     It is `differentiable` if it has a derivative with respect to x. `number` sorts a node after its
     arguments. Its elements are NaN or lie within `limits`.
@@ -155,9 +158,8 @@ class Graph:
             if len(self) > MAX_NODES:
                 raise Unsupported("too many operations")
             sources = [source for source, _ in extra] if op == "alias" else args
-            is_stepwise = op in TESTS or op in ("floor", "ceil", "trunc", "rint")
             differentiable = op == "x" or (
-                not is_stepwise and any(source.differentiable for source in sources)
+                op not in _WITHOUT_DERIVATIVE and any(source.differentiable for source in sources)
             )
             self._nodes[key] = Node(self, op, tuple(args), size, extra, len(self), differentiable)
         return self._nodes[key]
@@ -165,9 +167,9 @@ class Graph:
     def const(self, number: float) -> Node:
         return self.make("const", (), 1, float(number))
 
-    def hole(self, differentiable: bool) -> Node:
-        """A new scalar, which stands for a value that will be given later."""
-        node = self.make("hole", (), 1, len(self))
+    def hole(self, differentiable: bool, size: int = 1) -> Node:
+        """A new placeholder, for a value that will be given later."""
+        node = self.make("hole", (), size, len(self))
         node.differentiable = differentiable
         return node
 
@@ -184,7 +186,7 @@ class Graph:
     def _unique(self, data: Data) -> Data:
         """The first array that was equal to this one, so that nodes can be compared by identity."""
         value = value_of(data)
-        first = self._arrays.setdefault((value.dtype, hash(value.tobytes())), data)
+        first = self._arrays.setdefault((value.dtype, value.shape, hash(value.tobytes())), data)
         return first if first is data or self.tape.holds(np.array_equal, first, data) else data
 
     def apply(self, op: str, *operands: Any) -> Node:
@@ -197,7 +199,8 @@ class Graph:
 
     def alias(self, value: Node, *partials: tuple[Node, Node]) -> Node:
         """`value`, with these partial derivatives in place of its own."""
-        return self.make("alias", [value], value.size, partials) if value.differentiable else value
+        matters = value.differentiable or any(source.differentiable for source, _ in partials)
+        return self.make("alias", [value], value.size, partials) if matters else value
 
     def spread(self, node: Node, size: int) -> Node:
         return node if node.size == size else self.make("spread", [node], size)

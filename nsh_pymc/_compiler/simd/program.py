@@ -8,6 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from nsh_pymc._compiler.simd.emit import emit
+from nsh_pymc._compiler.simd.foreign import Fallback
 from nsh_pymc._compiler.simd.gradient import gradient_of
 from nsh_pymc._compiler.simd.known import Tape, Unsupported
 from nsh_pymc._compiler.simd.machine import Compiled, compile_text, processor
@@ -33,14 +34,15 @@ class Vectorised:
     """The function from `x` to `outputs`: a scalar, and a vector or else the start of its gradient."""
 
     def __init__(
-        self, x: Variable, outputs: Sequence[Variable], gradient_size: int | None, check_bounds: bool
+        self,
+        x: Variable,
+        outputs: Sequence[Variable],
+        gradient_size: int | None,
+        check_bounds: bool,
+        note: str | None = None,
     ) -> None:
-        self._x, self._outputs, self._gradient_size, self._check_bounds = (
-            x,
-            outputs,
-            gradient_size,
-            check_bounds,
-        )
+        self._x, self._outputs, self._gradient_size = x, outputs, gradient_size
+        self._check_bounds, self._fallback = check_bounds, Fallback(outputs, check_bounds, note)
         self._last: _Bound | None = None
 
     def update(
@@ -68,7 +70,9 @@ class Vectorised:
         """As of the last `update`. It reads the arrays in `varying`, and is valid while `guard` lives."""
         bound = self._last
         assert bound is not None
-        table = bound.table.point(bound.filled[0], varying) if varying else bound.filled[0]
+        table = bound.filled[0]
+        if varying or bound.table.foreign:
+            table = bound.table.point(table, varying, guard)
         guard.hold(bound, table, varying)
         return Function(bound.compiled.address, table.ctypes.data)
 
@@ -76,6 +80,14 @@ class Vectorised:
     def work(self) -> int:
         """How many numbers from the data the code read when it was last bound."""
         return self._last.table.numbers if self._last else 0
+
+    @property
+    def calls_pytensor(self) -> bool:
+        return bool(self._last and self._last.table.foreign)
+
+    @property
+    def calls_black_box(self) -> bool:
+        return self.calls_pytensor and self._fallback.has_black_box
 
     def _trace(self, data: Mapping[Variable, np.ndarray], varying: Mapping[Any, np.ndarray]) -> _Bound:
         tracer = Tracer(self._check_bounds, for_gradient=bool(self._gradient_size))
@@ -88,7 +100,8 @@ class Vectorised:
                 raise Unsupported("varying data that are not doubles")
             node = graph.make("varying", (), value.size, variable)
             inputs[variable] = Tensor(value.shape, node) if value.size else value
-        results = tracer.run(self._outputs, inputs)
+        # Data vary in a filter, whose step is so small that PyTensor compiles all of it as quickly as a part.
+        results = self._fallback.run(tracer, x, inputs, may_call=not varying)
         scalar = tracer.flat(results[0])
         size = prod(shape_of(results[1])) if self._gradient_size is None else self._gradient_size
         parts = []

@@ -62,6 +62,13 @@ def _mod(a: Node, b: Node) -> Node:
     return rest.apply("ne", 0).apply("and", (rest < 0).apply("ne", b < 0)).select(rest + b, rest)
 
 
+def _clip(x: Node, low: Node, high: Node) -> Node:
+    result = (x < low).select(low, (x > high).select(high, x))
+    if low.op == high.op == "const" and low.extra <= high.extra and result.op == "select":
+        result.limits = low.extra, high.extra
+    return result
+
+
 def _sign(x: Node) -> Node:
     return x.graph.alias((x > 0).select(1, (x < 0).select(-1, x)))
 
@@ -98,7 +105,7 @@ _FUNCTIONS: dict[Any, Callable[..., Node]] = {
     ps.Exp2: lambda x: x.graph.apply("pow", 2, x),
     ps.Maximum: lambda *terms: reduce(maximum, terms),
     ps.Minimum: lambda *terms: reduce(minimum, terms),
-    ps.Clip: lambda x, low, high: (x < low).select(low, (x > high).select(high, x)),
+    ps.Clip: _clip,
     ps.Sign: _sign,
     ps.Mod: _mod,
     ps.IntDiv: lambda a, b: ((a - _mod(a, b)) / b).apply("rint"),

@@ -1,4 +1,4 @@
-"""Scans: as a recurrence if the state is small and the steps are many, or else written out step by step."""
+"""Scans: written out if the steps are few, or else a recurrence if the state is small, or else a loop."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,11 +9,11 @@ import numpy as np
 
 from nsh_pymc._compiler.simd.known import Unsupported
 from nsh_pymc._compiler.simd.nodes import MAX_NODES, Node
-from nsh_pymc._compiler.simd.recurrence import fill, recurrence
+from nsh_pymc._compiler.simd.recurrence import fill, loop, recurrence
 from nsh_pymc._compiler.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
 _GRADIENT_FACTOR = 4  # A step and its gradient take about this many times the step's nodes.
-_MAX_WIDTH = 64  # Scalars in a recurrence's state and sequences. More are better served by vectors.
+_MAX_WIDTH = 16  # Scalars in a recurrence's state and sequences. More compile slowly, and gain from vectors.
 
 type _Advance = Callable[[list[Array], list[list[Array]]], list[Array]]
 """One step's outputs, from its part of each sequence and the history of each output."""
@@ -50,8 +50,11 @@ def scan(tensors: Tensors, run: Callable[..., list[Array]], op: Any, inputs: Seq
     widths += [prod(shape_of(past)) for history in histories for past in history]
     is_real = all(output.dtype == "float64" for output in op.inner_outputs)
     if steps > SHORT and is_real and all(widths) and sum(widths) <= _MAX_WIDTH:
-        with suppress(Unsupported):  # It may index with a sequence, which a hole cannot do.
-            return _looped(tensors, advance, sequences, histories, steps)
+        with suppress(Unsupported):  # It may index with a sequence, which a scalar cannot do.
+            return _recurrent(tensors, advance, sequences, histories, steps)
+    if steps > SHORT and all(widths):
+        with suppress(Unsupported):  # It may index with a state that is a counter.
+            return looped(tensors, advance, sequences, histories, steps)
     for step in range(steps):
         before = len(tensors.graph)
         results = advance([tensors.at(sequence, step) for sequence in sequences], histories)
@@ -74,7 +77,13 @@ def _assemble(tensors: Tensors, nodes: Sequence[Node], shape: tuple[int, ...], *
     return tensors.reshape(tensors.stack([Tensor(leading, node) for node in nodes], -1), (*leading, *shape))
 
 
-def _looped(
+def _after(tensors: Tensors, earlier: list[Array], path: Array) -> Array:
+    return (
+        tensors.rearrange(lambda *a: np.concatenate(a), [tensors.stack(earlier), path]) if earlier else path
+    )
+
+
+def _recurrent(
     tensors: Tensors, advance: _Advance, sequences: list[Array], histories: list[list[Array]], steps: int
 ) -> list[Array]:
     graph = tensors.graph
@@ -104,10 +113,44 @@ def _looped(
         if past:  # The path of the latest value begins with the last of the initial ones.
             latest = [paths[hole] for hole in _elements(tensors, past[-1])]
             path = _assemble(tensors, latest, shape_of(result), steps + 1)
-            earlier = [tensors.stack(history[:-1])] if len(history) > 1 else []
-            outputs.append(tensors.rearrange(lambda *parts: np.concatenate(parts), [*earlier, path]))
+            outputs.append(_after(tensors, history[:-1], path))
         else:
             outputs.append(
                 _assemble(tensors, fill(_elements(tensors, result), before), shape_of(result), steps)
             )
+    return outputs
+
+
+def looped(
+    tensors: Tensors, advance: _Advance, sequences: Sequence[Array], histories: list[list[Array]], steps: int
+) -> list[Array]:
+    """Trace one step, on holes for what depends on parameters and on `Stepwise` data for the rest."""
+    graph, inputs, initial = tensors.graph, dict[Node, Node](), dict[Node, Node]()
+
+    def hole(table: dict[Node, Node], given: Node, shape: tuple[int, ...]) -> Tensor:
+        table[new := graph.hole(table is initial or given.differentiable, prod(shape))] = given
+        return Tensor(shape, new)
+
+    def item(sequence: Array) -> Array:
+        if not isinstance(sequence, Tensor):
+            return tensors.tape.stepwise(lambda rows: rows[:steps], sequence)
+        rows = tensors.at(sequence, slice(steps))
+        return hole(inputs, graph.spread(tensors.flat(rows), prod(shape_of(rows))), sequence.shape[1:])
+
+    with tensors.in_loop():
+        state: list[list[Array]] = [
+            [hole(initial, tensors.flat(a), shape_of(a)) for a in h] for h in histories
+        ]
+        results = advance(list(map(item, sequences)), state)
+    shifted = [[*past[1:], result] for past, result in zip(state, results, strict=True)]
+    for past, result in zip(state, results, strict=True):
+        if not prod(shape := shape_of(result)) or (past and shape != shape_of(past[-1])):
+            raise Unsupported("a scan whose output is empty, or changes shape")
+        if not past:  # It is kept as a part of the state that no step reads.
+            hole(initial, graph.const(0), shape)
+    found = iter(loop(initial, [tensors.flat(a) for arrays in shifted for a in arrays], inputs, steps))
+    outputs = []
+    for history, arrays in zip(histories, shifted, strict=True):
+        *_, path = (Tensor((steps + 1, *shape_of(array)), next(found)) for array in arrays)
+        outputs.append(_after(tensors, history[:-1], path) if history else tensors.at(path, slice(1, None)))
     return outputs

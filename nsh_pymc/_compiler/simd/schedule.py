@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from nsh_pymc._compiler.simd.nodes import Node, in_order
 
-INPUTS = ("x", "varying", "data")
-CALLS = ("concat", "matmul", "cumsum", "recurrence", "cholesky", "solve")
+_LAPACK = ("cholesky", "solve", "lu", "lu_solve", "eigh")
+INPUTS = ("x", "varying", "data", "hole")
+CALLS = ("concat", "matmul", "cumsum", "recurrence", "loop", "foreign", "take", "put", *_LAPACK)
 """These read whole arrays from memory, and write one."""
 IN_MEMORY = (*INPUTS, *CALLS, "slice", "scatter")
 
@@ -27,7 +28,7 @@ def _storing(node: Node) -> set[Node]:
     return set() if node.op in INPUTS else {node}
 
 
-def _tasks(scalar: Node, parts: Sequence[Node]) -> dict[Node, set[Node]]:
+def _tasks(roots: Sequence[Node]) -> dict[Node, set[Node]]:
     """The nodes that end a loop or are a call, each with those that must be complete before it."""
     needs: dict[Node, set[Node]] = {}
     tasks: dict[Node, set[Node]] = {}
@@ -40,12 +41,12 @@ def _tasks(scalar: Node, parts: Sequence[Node]) -> dict[Node, set[Node]]:
                 tasks.setdefault(task, needs[task])
         return result
 
-    for node in in_order([scalar, *parts]):
+    for node in in_order(roots):
         reads_memory = node.op in (*CALLS, "slice", "gather")
         needs[node] = in_memory(node.args) if reads_memory else set().union(*(needs[a] for a in node.args))
         if node.op in (*CALLS, "sum", "scatter"):
             tasks[node], needs[node] = needs[node], {node}
-    in_memory(parts)
+    in_memory(roots)
     return tasks
 
 
@@ -57,12 +58,12 @@ def _iterations(task: Node) -> int:
     )
 
 
-def schedule(scalar: Node, parts: Sequence[Node]) -> list[Loop | Node]:
-    """Loops and calls, after which `scalar` needs no more, and the vectors in `parts` are in memory.
+def schedule(nodes: Sequence[Node]) -> list[Loop | Node]:
+    """Loops and calls, after which the vectors among `nodes` are in memory, and the scalars need no more.
 
     The shortest loop that can run goes first. So a long one waits until all that it can share is ready.
     """
-    tasks = _tasks(scalar, parts)
+    tasks = _tasks(nodes)
     steps: list[Loop | Node] = []
     homes: dict[Node, Loop] = {}
     while tasks:

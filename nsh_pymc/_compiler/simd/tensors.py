@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsh_pymc._compiler.simd.algebra import simplify
-from nsh_pymc._compiler.simd.known import Data, Known, value_of
+from nsh_pymc._compiler.simd.known import Data, Known, Unsupported, value_of
 from nsh_pymc._compiler.simd.nodes import Graph, Node
 from nsh_pymc._compiler.simd.sums import total
 
@@ -48,6 +48,7 @@ class Tensors:
         self.graph = Graph(simplify)
         self.tape = self.graph.tape
         self._scalars: float = _SCALARS
+        self._is_in_loop = False
         self._bases: dict[Node, int] = {}
         self._starts, self._owners = [0], list[Node]()
 
@@ -59,6 +60,17 @@ class Tensors:
             yield
         finally:
             self._scalars = before
+
+    @contextmanager
+    def in_loop(self) -> Iterator[None]:
+        """Meanwhile, a step of a loop is traced. `Stepwise` data follow one counter, so loops do not nest."""
+        if self._is_in_loop:
+            raise Unsupported("a long scan or a large batch, inside another")
+        self._is_in_loop = True
+        try:
+            yield
+        finally:
+            self._is_in_loop = False
 
     def _base(self, node: Node) -> int:
         if node not in self._bases:

@@ -1,6 +1,7 @@
 """PyTensor's operations, in terms of `Tensors`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from itertools import accumulate
 from math import prod
@@ -8,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from pymc.distributions.dist_math import SplineWrapper
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.raise_op import CheckAndRaise
@@ -19,18 +22,16 @@ from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops, math, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
-from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
-from pytensor.tensor.type import TensorType
+from pytensor.tensor.type import DenseTensorType
 
 from nsh_pymc._compiler.evaluate import perform
-from nsh_pymc._compiler.simd import linalg
+from nsh_pymc._compiler.simd import lookup, matrices
 from nsh_pymc._compiler.simd.exact import exact_nodes
 from nsh_pymc._compiler.simd.known import Unsupported
 from nsh_pymc._compiler.simd.nodes import Node
 from nsh_pymc._compiler.simd.scalars import as_type, function_of, logaddexp, maximum
-from nsh_pymc._compiler.simd.scan import scan
+from nsh_pymc._compiler.simd.scan import looped, scan
 from nsh_pymc._compiler.simd.tensors import SHORT, Array, Tensor, Tensors, shape_of
 
 _ACCUMULATING = math.Sum, math.Dot, extra_ops.CumOp, subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor
@@ -46,8 +47,14 @@ class Tracer(Tensors):
         self.is_exact = False
         """Whether the node that is being run, or one whose inner graph it is in, is among `exact_nodes`."""
 
-    def run(self, outputs: Sequence[Variable], inputs: Mapping[Variable, Array]) -> list[Array]:
-        values = dict(inputs)
+    def run(
+        self,
+        outputs: Sequence[Variable],
+        inputs: Mapping[Variable, Array],
+        apply: Callable[..., list[Array]] | None = None,
+    ) -> list[Array]:
+        """`apply` stands in for the method of that name, but not in inner graphs."""
+        values, apply = dict(inputs), apply or self.apply
 
         def read(variable: Variable) -> Any:
             return variable.data if isinstance(variable, Constant) else values[variable]
@@ -56,7 +63,7 @@ class Tracer(Tensors):
         try:
             for node in toposort(outputs):
                 self.is_exact = is_all_exact or node in exact
-                values.update(zip(node.outputs, self.apply(node, *map(read, node.inputs)), strict=True))
+                values.update(zip(node.outputs, apply(node, *map(read, node.inputs)), strict=True))
         finally:
             self.is_exact = is_all_exact
         return [read(output) for output in outputs]
@@ -81,7 +88,11 @@ class Tracer(Tensors):
         if not any(isinstance(value, Tensor) for value in inputs):
             return self._on_data(node, inputs)
         if isinstance(op, Blockwise):
-            return _BATCHED.get(type(op.core_op), _each)(self, node, op.core_op, *inputs)
+            return _batch(self, node, op.core_op, *inputs)
+        if type(op) in _CORE_RULES:
+            return _CORE_RULES[type(op)](self, op, *inputs)
+        if matrices.is_sparse_dot(op):
+            return matrices.sparse_dot(self, *inputs)
         if type(op) not in _RULES:
             raise Unsupported(str(op))
         return _RULES[type(op)](self, node, op, *inputs)
@@ -90,7 +101,7 @@ class Tracer(Tensors):
         def output(number: int, *values: Any) -> Any:
             # A number that was traced as a node has lost its type.
             typed = [
-                np.asarray(x, v.dtype) if isinstance(v.type, TensorType) else x
+                np.asarray(x, v.dtype) if isinstance(v.type, DenseTensorType) else x
                 for v, x in zip(node.inputs, values, strict=True)
             ]
             return perform(node, *typed)[number]
@@ -178,6 +189,8 @@ def _indices(op: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
 
 
 def _subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, *indices: Any) -> Array:
+    if op.idx_list == (0,) and isinstance(indices[0], Tensor) and node.inputs[-1].type.dtype != "bool":
+        return lookup.rows_at(tracer, array, indices[0])
     key = _indices(op, indices)
     return tracer.rearrange(lambda array, *values: array[key(*values)], [array], *indices)
 
@@ -220,6 +233,12 @@ def _move(tracer: Tracer, node: Apply, op: Any, array: Array, *others: Any) -> l
     ]
 
 
+def _fill_diagonal(tracer: Tracer, node: Apply, op: Op, array: Array, value: Array, *offset: Array) -> Array:
+    if "float" not in node.outputs[0].type.dtype:
+        raise Unsupported(str(op))
+    return tracer.rearrange(lambda *given: perform(node, *given)[0], [array, value], *_fixed(tracer, offset))
+
+
 def _reshape(tracer: Tracer, node: Apply, op: Any, array: Array, *others: Any) -> Array | list[Array]:
     if isinstance(op, DimShuffle) and list(op.shuffle) != sorted(op.shuffle):
         return _move(tracer, node, op, array)
@@ -243,31 +262,33 @@ def _cumulative(tracer: Tracer, node: Apply, op: Any, array: Array) -> Array:
     return tracer.stack(list(accumulate(parts, combine)), op.axis)
 
 
-def _cholesky(tracer: Tracer, node: Apply, op: Any, a: Array) -> Array:
-    if op.lower:
-        return linalg.cholesky(tracer, a)
-    return linalg.transpose(tracer, linalg.cholesky(tracer, linalg.transpose(tracer, a)))
-
-
-def _solve(tracer: Tracer, node: Apply, op: Any, a: Array, b: Array) -> Array:
-    matrix = tracer.reshape(b, (*shape_of(b), 1)) if op.b_ndim == 1 else b
-    solution = linalg.solve(tracer, a, matrix, op.lower, op.unit_diagonal)
-    return tracer.reshape(solution, shape_of(solution)[:-1]) if op.b_ndim == 1 else solution
-
-
-def _each(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> list[Array]:
-    """A small batch, one member at a time."""
-    ndim = node.op.batch_ndim(node)
+def _batch(tracer: Tracer, node: Any, op: Op, *inputs: Array) -> Array | list[Array]:
+    """All members at once if the op's rule can, or else written out if they are few, or else in a loop."""
+    if rule := _BATCHED.get(type(op)):
+        with suppress(Unsupported):
+            return rule(tracer, op, *inputs)
+    ndim, core = node.op.batch_ndim(node), node.op._create_dummy_core_node(node.inputs)
     batch = np.broadcast_shapes(*(shape_of(x)[:ndim] for x in inputs))
-    if not 0 < prod(batch) <= SHORT:
-        raise Unsupported(f"a large batch of {op}")
-    core = node.op._create_dummy_core_node(node.inputs)
-    whole = [tracer.broadcast(x, batch + shape_of(x)[ndim:]) for x in inputs]
-    members = [tracer.apply(core, *(tracer.at(x, key) for x in whole)) for key in np.ndindex(batch)]
-    return [
-        tracer.reshape(tracer.stack(parts), batch + shape_of(parts[0]))
-        for parts in zip(*members, strict=True)
-    ]
+    count, shared, sequences = prod(batch), {}, []
+    if not all(prod(shape_of(x)) for x in inputs):
+        raise Unsupported(f"an empty batch of {op}")
+    for i, x in enumerate(inputs):
+        own = shape_of(x)[ndim:]
+        if prod(shape_of(x)[:ndim]) == 1:
+            shared[i] = tracer.reshape(x, own)
+        else:
+            sequences.append(tracer.reshape(tracer.broadcast(x, batch + own), (count, *own)))
+
+    def member(items: list[Array], *_: object) -> list[Array]:
+        rest = iter(items)
+        return tracer.apply(core, *(shared[i] if i in shared else next(rest) for i in range(len(inputs))))
+
+    if count > SHORT:
+        results = looped(tracer, member, sequences, [[] for _ in node.outputs], count)
+    else:
+        members = [member([tracer.at(x, i) for x in sequences]) for i in range(count)]
+        results = [tracer.stack(parts) for parts in zip(*members, strict=True)]
+    return [tracer.reshape(result, batch + shape_of(result)[1:]) for result in results]
 
 
 def _scalar(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
@@ -276,13 +297,18 @@ def _scalar(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
 
 type _Rule = Callable[..., Array | list[Array]]
 
-_BATCHED: dict[Any, _Rule] = {
-    math.Dot: lambda tracer, node, op, a, b: linalg.dot(tracer, a, b),
-    Cholesky: _cholesky,
-    SolveTriangular: _solve,
+_BATCHED: dict[type, matrices.Rule] = {
+    **matrices.BATCHED,
+    extra_ops.SearchsortedOp: lookup.searchsorted,
+    subtensor.Subtensor: lookup.batch_of_rows,
+}
+_CORE_RULES: dict[type, matrices.Rule] = {
+    **matrices.RULES,
+    extra_ops.SearchsortedOp: lookup.searchsorted,
+    SplineWrapper: lookup.spline,
 }
 _RULES: dict[Any, _Rule] = {
-    **_BATCHED,
+    **dict.fromkeys([extra_ops.FillDiagonal, extra_ops.FillDiagonalOffset], _fill_diagonal),
     **dict.fromkeys([math.Sum, math.Prod, math.Max, math.Min, math.All, math.Any], _reduce),
     **dict.fromkeys([subtensor.Subtensor, subtensor.AdvancedSubtensor], _subtensor),
     **dict.fromkeys([subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor], _inc_subtensor),

@@ -86,6 +86,15 @@ class MixedDensity(Density):
     def _gradient(self) -> Variable | None:
         return super()._gradient if self.moving else pt.zeros(0)
 
+    @cached_property
+    def has_gradient(self) -> bool:
+        return self._gradient is not None
+
+    @cached_property
+    def _with_gradient(self) -> Native:
+        """With the gradient's graph from the start, since its lookups are rewritten too."""
+        return self._compile(self._logp, self._gradient)
+
     def _native(self, terms: _Terms, read: Reading) -> Native:
         if read.terms not in terms.natives:
             parts = [terms.graphs[i].sum() if is_summed else terms.graphs[i] for i, is_summed in read.terms]

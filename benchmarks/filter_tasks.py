@@ -78,7 +78,7 @@ class Task(NamedTuple):
         return float(np.mean(self._scored(abs(mean - self.truth) < stats.norm.ppf(0.95) * sd)))
 
 
-def _simulated(
+def simulated(
     task: Task, first: Any, observe: Callable[[np.ndarray, np.random.Generator], Any], steps: int, seed: int
 ) -> Task:
     rng, states, seen = np.random.default_rng(seed), [np.array([first], float)], []
@@ -89,14 +89,14 @@ def _simulated(
 
 
 @cache
-def _shared(build: Callable[..., Any], *arguments: Any) -> pm.Model:
+def shared(build: Callable[..., Any], *arguments: Any) -> pm.Model:
     """One model for all of a task's series, so that it compiles once."""
     with pm.Model() as model:
         build(*arguments)
     return model
 
 
-_NONE = np.zeros(0)
+NONE = np.zeros(0)
 
 
 def volatility(seed: int = 0, steps: int = 2000) -> Task:
@@ -119,15 +119,15 @@ def _growth_model() -> None:
 def growth(seed: int, steps: int = 100) -> Task:
     """The growth model of Gordon, Salmond and Smith (1993). Only the state's square is seen."""
     task = Task(
-        _shared(_growth_model),
+        shared(_growth_model),
         (0.1, np.sqrt(2)),
         lambda x, rng, t: rng.normal(grow(x, t), np.sqrt(10)),
         lambda x, y: -((y - x**2 / 20) ** 2) / 2,
-        _NONE,
-        _NONE,
+        NONE,
+        NONE,
         {"t": np.arange(steps, dtype=float)},
     )
-    return _simulated(task, 0.1, lambda x, rng: rng.normal(x**2 / 20), steps, seed)
+    return simulated(task, 0.1, lambda x, rng: rng.normal(x**2 / 20), steps, seed)
 
 
 COAST, PUSH = np.kron(np.eye(2), [[1, 1], [0, 1]]), np.kron(np.eye(2), [[0.5], [1]])
@@ -143,16 +143,16 @@ def _bearings_model() -> None:
 def bearings(seed: int) -> Task:
     """Their ship, seen by its bearing alone. The state is (east, its speed, north, its speed)."""
     task = Task(
-        _shared(_bearings_model),
+        shared(_bearings_model),
         (np.array([0, 0, 0.4, -0.05]), np.array([0.5, 0.005, 0.3, 0.01])),
         lambda x, rng, _: x @ COAST.T + rng.normal(0, ACCELERATION_SD, (len(x), 2)) @ PUSH.T,
         lambda x, y: np.cos(y - np.arctan2(x[:, 2], x[:, 0])) / BEARING_SD**2,
-        _NONE,
-        _NONE,
+        NONE,
+        NONE,
         scored=[0, 2],
     )
     first = [-0.05, 0.001, 0.7, -0.055]
-    return _simulated(task, first, lambda x, rng: rng.normal(np.arctan2(x[2], x[0]), BEARING_SD), 24, seed)
+    return simulated(task, first, lambda x, rng: rng.normal(np.arctan2(x[2], x[0]), BEARING_SD), 24, seed)
 
 
 def _convect(x: Any, stack: Any) -> Any:
@@ -170,14 +170,14 @@ def _lorenz_model() -> None:
 def lorenz(seed: int) -> Task:
     """Lorenz's (1963) system, whose first coordinate is seen after every ten Euler steps."""
     task = Task(
-        _shared(_lorenz_model),
+        shared(_lorenz_model),
         (np.array([1.5, -1.5, 25]), 1.4),
         lambda x, rng, _: rng.normal(_convect(x, np.stack), 0.5),
         lambda x, y: -((y - x[:, 0]) ** 2) / 8,
-        _NONE,
-        _NONE,
+        NONE,
+        NONE,
     )
-    return _simulated(task, task.start[0], lambda x, rng: rng.normal(x[0], 2), 200, seed)
+    return simulated(task, task.start[0], lambda x, rng: rng.normal(x[0], 2), 200, seed)
 
 
 def _outliers_model() -> None:
@@ -188,14 +188,14 @@ def _outliers_model() -> None:
 def outliers(seed: int) -> Task:
     """A random walk under Student-t noise with 2 degrees of freedom."""
     task = Task(
-        _shared(_outliers_model),
+        shared(_outliers_model),
         (0.0, 1.0),
         lambda x, rng, _: rng.normal(x),
         lambda x, y: -1.5 * np.log1p(2 * (y - x) ** 2),
-        _NONE,
-        _NONE,
+        NONE,
+        NONE,
     )
-    return _simulated(task, 0.0, lambda x, rng: x + 0.5 * rng.standard_t(2), 300, seed)
+    return simulated(task, 0.0, lambda x, rng: x + 0.5 * rng.standard_t(2), 300, seed)
 
 
 def poisson_dynamics(states: int, steps: int = 300) -> tuple[Task, Callable[[], Any]]:
@@ -216,10 +216,10 @@ def poisson_dynamics(states: int, steps: int = 300) -> tuple[Task, Callable[[], 
         (0.0, 0.0),
         lambda x, rng, _: rng.normal(x @ dynamics.T, sd),
         lambda x, y: x @ (y @ loadings) - np.exp(x @ loadings.T).sum(axis=1),
-        _NONE,
-        _NONE,
+        NONE,
+        NONE,
     )
-    task = _simulated(task, np.zeros(states), lambda x, rng: rng.poisson(np.exp(loadings @ x)), steps, 0)
+    task = simulated(task, np.zeros(states), lambda x, rng: rng.poisson(np.exp(loadings @ x)), steps, 0)
     task = task._replace(parameters=(dynamics, sd, loadings))
     return task, lambda: reference.laplace(dynamics, sd**2 * np.eye(states), derivatives, task.y)
 
@@ -237,7 +237,7 @@ def switching(seed: int, steps: int = 300) -> tuple[pm.Model, np.ndarray, np.nda
     x, s = np.tile(np.linspace(-9, 9, 181), 2), np.repeat([0, 1], 181)
     moves = 0.1 * stats.norm.pdf(x[:, None], 0.9 * x + _DRIFT[s, None], 0.3) * _STAY[s, s[:, None]]
     exact = reference.forward_backward(1.0 * ((x == 0) & (s == 0)), moves, stats.norm.logpdf(y[:, None], x))
-    return _shared(_switching_model), y, np.array([x, s]), exact
+    return shared(_switching_model), y, np.array([x, s]), exact
 
 
 _STAY, _DRIFT = np.array([[0.95, 0.05], [0.1, 0.9]]), np.array([-0.5, 0.5])

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nsh_pymc._drivers.replace import replace_pm_sample
     from nsh_pymc._drivers.sample import compile, sample
     from nsh_pymc._drivers.step import Langevin, LinearGaussian
-    from nsh_pymc._filtering.results import Belief
+    from nsh_pymc._filtering.storage.results import Belief
 
 __all__ = [
     "Belief",
@@ -38,7 +38,7 @@ __all__ = [
 
 # Names load on first use, so that `nsh_pymc.theory` imports without PyMC or Numba.
 _HOMES = {
-    "Belief": "_filtering.results",
+    "Belief": "_filtering.storage.results",
     "Filter": "_drivers.filter",
     "Langevin": "_drivers.step",
     "LinearGaussian": "_drivers.step",

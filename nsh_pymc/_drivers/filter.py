@@ -12,32 +12,30 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomState
 
 from nsh_pymc._adaptation.closed_form import exact_coupling
 from nsh_pymc._arguments import names, one_of, whole
 from nsh_pymc._diagnostics.checks import warn
 from nsh_pymc._drivers.filter_check import FilterCheck
-from nsh_pymc._filtering import advice, batch, inputs, results, storage
-from nsh_pymc._filtering.allocate import Options
+from nsh_pymc._filtering import advice, batch, inputs
 from nsh_pymc._filtering.engine import Engine
+from nsh_pymc._filtering.inputs import Data
+from nsh_pymc._filtering.storage import results, saved
+from nsh_pymc._filtering.update.allocate import AUTO_COMPONENTS, Options
 from nsh_pymc._model.one_step import OneStep, Roles, compiled, current_data
 from nsh_pymc._results import DECODERS
 
-_AUTO_COMPONENTS = 8  # They match the exact filter on the benchmarks. Discrete states share them,
-_LEAST_PER_REGIME = 2  # but each value keeps this many.
-
-type Data = Mapping[str, Any]
+_LEAST_PER_REGIME = 2  # Discrete states share the components, but each value keeps this many.
 
 
-def _components(step: OneStep, components: Any, free_to_choose: bool) -> tuple[int, bool]:
+def _components(step: OneStep, components: int | str, free_to_choose: bool) -> tuple[int, bool]:
     """The most in each regime, and whether to use one while that is enough."""
-    if components != "auto":
+    if isinstance(components, int):
         return components, False
     if step.cases.support:
-        return max(
-            _AUTO_COMPONENTS // len(step.cases.regimes), _LEAST_PER_REGIME
-        ) if step.values else 1, False
-    return (_AUTO_COMPONENTS, True) if free_to_choose else (1, False)
+        return max(AUTO_COMPONENTS // len(step.cases.regimes), _LEAST_PER_REGIME) if step.values else 1, False
+    return (AUTO_COMPONENTS, True) if free_to_choose else (1, False)
 
 
 class Filter:
@@ -84,7 +82,7 @@ class Filter:
         *,
         n: int = 10,
         components: int | str = "auto",
-        initial: Mapping[str, Any] | None = None,
+        initial: Mapping[str, object] | None = None,
         propagate: bool = True,
         decoder: str = "gradient",
         learn: Sequence[str] = (),
@@ -92,7 +90,7 @@ class Filter:
         step_size: float | None = None,
         precondition: str | None = "auto",
         var_names: Sequence[str] | None = None,
-        random_seed: Any = None,
+        random_seed: RandomState = None,
     ) -> None:
         model, n = pm.modelcontext(model), whole("n", n)
         one_of("propagate", propagate, (True, False))
@@ -139,7 +137,7 @@ class Filter:
             auto=auto,
         )
         rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
-        self._engine, self._origin = Engine(step, options, rng), storage.Origin(model, roles)
+        self._engine, self._origin = Engine(step, options, rng), saved.Origin(model, roles)
         self._checked = FilterCheck(self._engine)
         self._origin.first = inputs.first_belief(step, self._origin.starts, initial)
         self._engine.start(current_data(model), self._origin.first)
@@ -206,7 +204,7 @@ class Filter:
             self._engine.restore(before)
             return tree
 
-    def reset(self, *, initial: Mapping[str, Any] | None = None) -> None:
+    def reset(self, *, initial: Mapping[str, object] | None = None) -> None:
         """Go back to time 0 and the first belief, keeping what was learned and the inputs' last values.
 
         `initial` replaces the first belief, for later resets too.
@@ -217,10 +215,10 @@ class Filter:
             self._engine.reset(self._origin.first_belief())
 
     def __getstate__(self) -> dict[str, Any]:
-        return storage.pack(self._engine, self._origin)
+        return saved.pack(self._engine, self._origin)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._engine, self._origin = storage.unpack(state)
+        self._engine, self._origin = saved.unpack(state)
         self._checked = FilterCheck(self._engine)
 
     def save(self, path: str | os.PathLike[str]) -> None:

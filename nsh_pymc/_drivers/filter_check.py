@@ -6,16 +6,16 @@ import numpy as np
 import xarray as xr
 
 from nsh_pymc._diagnostics.checks import warn
-from nsh_pymc._filtering.allocate import new_tracker, sizes_of
 from nsh_pymc._filtering.engine import Engine
+from nsh_pymc._filtering.update.allocate import new_workspace, sizes_of
 
 
 def _latest_arguments(engine: Engine) -> np.ndarray:
     """What the model was given for the last draw, and for the last evaluation, which may be a probe."""
-    tracker, offsets = engine.tracker, engine.step.offsets
-    w = tracker.frame.origin + tracker.chain.current.z @ tracker.frame.axes
-    previous = tracker.joint.mean + np.tril(tracker.joint.factor)[:, : w.size - offsets] @ w[offsets:]
-    return np.array([np.append(w[:offsets], previous), tracker.joint.argument])
+    workspace, offsets = engine.workspace, engine.step.offsets
+    w = workspace.chain_axes.origin + workspace.chain.current.z @ workspace.chain_axes.axes
+    previous = workspace.joint.mean + np.tril(workspace.joint.factor)[:, : w.size - offsets] @ w[offsets:]
+    return np.array([np.append(w[:offsets], previous), workspace.joint.argument])
 
 
 class FilterCheck:
@@ -29,11 +29,11 @@ class FilterCheck:
         with engine.transaction() as before:
             start, result = engine.time, job()
             if step.checks.is_due(max(engine.time - start, 1)):
-                step.verify(_latest_arguments(engine), engine.tracker.memory.data)
+                step.verify(_latest_arguments(engine), engine.workspace.memory.data)
             if step.mismatch != self._known:  # Another filter of the same model may have found it.
                 engine.restore(before)
                 sizes = sizes_of(step, engine.options)
-                engine.tracker = new_tracker(step, engine.options, sizes, engine.state, engine.guard)
+                engine.workspace = new_workspace(step, engine.options, sizes, engine.state, engine.guard)
                 self._known = step.mismatch
                 warn([f"{self._known} This call was repeated; any earlier calls used the faulty code."])
                 result = job()

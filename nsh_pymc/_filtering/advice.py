@@ -3,18 +3,18 @@
 import numpy as np
 
 from nsh_pymc._filtering.engine import Engine
-from nsh_pymc._filtering.tracker import History
+from nsh_pymc._filtering.update.allocate import AUTO_COMPONENTS
+from nsh_pymc._filtering.update.workspace import History
 
 _STUCK = 0.2  # A mean acceptance rate below this earns a warning,
 _ENOUGH_DRAWS = 50  # if it rests on this many draws.
-_ADVISED_COMPONENTS = 8
 
 
 def lost(engine: Engine, when: str) -> str:
     advice = "Check the model's noise and `initial`, and the data for outliers."
     options = engine.options
-    if engine.tracker.memory.non_gaussian[0] and options.propagate and not options.raw:
-        wanted = max(_ADVISED_COMPONENTS, 2 * options.components)
+    if engine.workspace.memory.non_gaussian[0] and options.propagate and not options.raw:
+        wanted = max(AUTO_COMPONENTS, 2 * options.components)
         advice = (
             f"Set components={wanted} to keep more hypotheses alive. If that does not help, the state moves "
             "further than the model's noise or `initial` allows."

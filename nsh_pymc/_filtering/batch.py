@@ -1,17 +1,19 @@
 """Whole series and lists of trials: progress, Ctrl-C and the result."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import psutil
 import xarray as xr
 
 from nsh_pymc._diagnostics.checks import warn
-from nsh_pymc._filtering import advice, inputs, replay, results, smoothing
+from nsh_pymc._filtering import advice, inputs
 from nsh_pymc._filtering.engine import Engine
-from nsh_pymc._filtering.inputs import Series
-from nsh_pymc._filtering.storage import Origin
-from nsh_pymc._filtering.tracker import History
+from nsh_pymc._filtering.inputs import Data, Series
+from nsh_pymc._filtering.smoothing import backward, replay
+from nsh_pymc._filtering.storage import results
+from nsh_pymc._filtering.storage.saved import Origin
+from nsh_pymc._filtering.update.workspace import History
 from nsh_pymc._native.threads import workers
 
 
@@ -34,7 +36,7 @@ def _result(
     histories, start = _histories(engine, series, smooth), 0 if trials else engine.time
     first = origin.first_belief() if trials else None
     lengths: list[int] = []
-    parts: list[smoothing.Smoothed] = []
+    parts: list[backward.Smoothed] = []
     passes = np.zeros(1, int)
 
     def job() -> None:
@@ -42,7 +44,7 @@ def _result(
             if first:
                 engine.reset(first)
             if smooth:
-                parts.append(smoothing.smooth(engine, part, history, passes))
+                parts.append(backward.smooth(engine, part, history, passes))
             else:
                 engine.advance(part, history)
             lengths.append(engine.time - start)
@@ -63,8 +65,8 @@ def _result(
                 raise
 
     history, times = results.joined(histories[: len(lengths)], lengths), start + np.arange(sum(lengths))
-    smoothed = smoothing.Smoothed._make(map(np.concatenate, zip(*parts, strict=True))) if smooth else None
-    coords: dict[str, Any] = {"time": times}
+    smoothed = backward.Smoothed._make(map(np.concatenate, zip(*parts, strict=True))) if smooth else None
+    coords: dict[str, object] = {"time": times}
     if trials:
         coords["trial"] = "time", np.repeat(np.arange(len(lengths)), lengths)
         coords["step"] = "time", np.concatenate([np.arange(length) for length in lengths])
@@ -74,18 +76,20 @@ def _result(
     return results.tree(origin.labels, engine.step, history, smoothed, series, coords, attrs)
 
 
-def run(engine: Engine, origin: Origin, data: Any, progressbar: bool, smooth: bool) -> xr.DataTree:
-    trials = isinstance(data, list | tuple)
-    series = (
-        inputs.read_trials(engine.step, data)
-        if trials
-        else [inputs.read(engine.step, data, engine.time, True)]
-    )
-    return _result(engine, origin, series, trials, progressbar, smooth)
+def run(
+    engine: Engine, origin: Origin, data: Data | Sequence[Data], progressbar: bool, smooth: bool
+) -> xr.DataTree:
+    if isinstance(data, list | tuple):
+        series = inputs.read_trials(engine.step, data)
+    else:
+        series = [inputs.read(engine.step, data, engine.time, True)]
+    return _result(engine, origin, series, isinstance(data, list | tuple), progressbar, smooth)
 
 
-def forecast(engine: Engine, origin: Origin, steps: int, given: Any, progressbar: bool) -> xr.DataTree:
+def forecast(
+    engine: Engine, origin: Origin, steps: int, given: Data | None, progressbar: bool
+) -> xr.DataTree:
     """The caller restores the engine."""
     series = inputs.read_future(engine.step, steps, given, engine.time)
-    engine.tracker.memory.forecasting[0] = True
+    engine.workspace.memory.forecasting[0] = True
     return _result(engine, origin, [series], False, progressbar, False)

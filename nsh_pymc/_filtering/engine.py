@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering import several, single
-from nsh_pymc._filtering.allocate import Options, Recorder, new_state, new_tracker, sizes_of
+from nsh_pymc._filtering.belief.laplace import FOUND, IMPOSSIBLE
 from nsh_pymc._filtering.inputs import FirstBelief, Series
-from nsh_pymc._filtering.laplace import FOUND, IMPOSSIBLE
-from nsh_pymc._filtering.lost import THRESHOLD
-from nsh_pymc._filtering.second_mode import LEAST_EFFORT
-from nsh_pymc._filtering.tracker import HANDED_OVER, History
+from nsh_pymc._filtering.update import gaussian_sum, one_gaussian
+from nsh_pymc._filtering.update.allocate import Options, Recorder, new_state, new_workspace, sizes_of
+from nsh_pymc._filtering.update.lost import THRESHOLD
+from nsh_pymc._filtering.update.workspace import HANDED_OVER, History
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._native.guard import Guard
 
@@ -22,7 +21,7 @@ _RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, a
 
 class Snapshot(NamedTuple):
     vector: np.ndarray
-    generator: Any
+    generator: Mapping[str, object]
 
 
 class Engine:
@@ -32,24 +31,24 @@ class Engine:
         self.step, self.options, self.rng = step, options, rng
         self.guard, self.lock, sizes = Guard(), RLock(), sizes_of(step, options)
         self._vector, self.state = new_state(step, sizes)
-        self.tracker = new_tracker(step, options, sizes, self.state, self.guard)
+        self.workspace = new_workspace(step, options, sizes, self.state, self.guard)
         self.new_history = Recorder(step, options.n, sizes)
         self.data = step.data.split(self.state["memory.data"])
         self._observed = step.data.columns(step.observed)
 
     @property
     def time(self) -> int:
-        return int(self.tracker.memory.time[0])
+        return int(self.workspace.memory.time[0])
 
     @property
     def lost(self) -> bool:
-        return max(self.tracker.watch.surprise[0], self.tracker.watch.lead[0]) > THRESHOLD
+        return max(self.workspace.detector.surprise[0], self.workspace.detector.lead[0]) > THRESHOLD
 
     def start(self, data: Mapping[str, np.ndarray], first: FirstBelief) -> None:
         """Copy the model's data, and know nothing else."""
         for name, value in data.items():
             self.data[name][...] = value
-        learner = self.tracker.learner
+        learner = self.workspace.learner
         for name, scale in self.step.learned.split(learner.scale).items():
             scale[...] = np.linalg.norm(self.data[name]) / np.sqrt(max(scale.size, 1)) or 1.0
         self.doubt_parameters()
@@ -57,7 +56,7 @@ class Engine:
 
     def doubt_parameters(self) -> None:
         """Take each learned parameter to be wrong by about its own size."""
-        learner = self.tracker.learner
+        learner = self.workspace.learner
         learner.variance[:] = learner.scale**2
         np.fill_diagonal(learner.error, learner.variance)
 
@@ -66,33 +65,33 @@ class Engine:
         for name, array in self.state.items():
             if name != "memory.data" and not name.startswith("learner."):
                 array[...] = 0
-        memory, belief, options = self.tracker.memory, self.tracker.belief, self.options
+        memory, belief, options = self.workspace.memory, self.workspace.belief, self.options
         memory.step_size[0], memory.last[:] = options.step_size, np.nan
         memory.hold[0] = not options.auto and len(belief.mean) > 1
-        self.tracker.search.success_rate[0] = LEAST_EFFORT
+        self.workspace.search.success_rate[0] = self.workspace.rules.least_lines
         self.state["chain.z"][:] = self.rng.standard_normal(self.state["chain.z"].size)
         regimes = np.flatnonzero(first.probabilities)
         count = belief.used[0] = len(regimes)
         belief.regime[:count], belief.log_weight[:count] = regimes, np.log(first.probabilities[regimes])
         belief.mean[:count], belief.axes[:count] = first.mean, np.eye(belief.axes.shape[1])
-        vague: Any = np.ix_(*[np.diag(first.covariance) > 0] * 2)
-        belief.factor[:count, *vague] = np.linalg.cholesky(first.covariance[vague])
+        rows, columns = np.ix_(*[np.diag(first.covariance) > 0] * 2)
+        belief.factor[:count, rows, columns] = np.linalg.cholesky(first.covariance[rows, columns])
         self.survey()
 
     def survey(self) -> None:
         """Start the range of states visited at the first component."""
-        belief, watch = self.tracker.belief, self.tracker.watch
+        belief, detector = self.workspace.belief, self.workspace.detector
         sd = np.linalg.norm(belief.factor[0], axis=1)
-        watch.low[:], watch.high[:] = belief.mean[0] - sd, belief.mean[0] + sd
+        detector.low[:], detector.high[:] = belief.mean[0] - sd, belief.mean[0] + sd
 
     def advance(self, series: Series, history: History, start: int = 0, stop: int | None = None) -> None:
         """Take the steps of `series` in this range, or fewer after a halt."""
-        tracker, table, offset = self.tracker, series.table[:stop], start - self.time
-        tracker.memory.data[self._observed] = np.nan
-        tracker.chain.n_evals[0], status = 0, HANDED_OVER
+        workspace, table, offset = self.workspace, series.table[:stop], start - self.time
+        workspace.memory.data[self._observed] = np.nan
+        workspace.chain.n_evals[0], status = 0, HANDED_OVER
         while status == HANDED_OVER:
-            loop = several if tracker.memory.hold[0] else single
-            status = loop.advance(tracker, self.rng, table, series.columns, history, offset + self.time)
+            loop = gaussian_sum if workspace.memory.hold[0] else one_gaussian
+            status = loop.advance(workspace, self.rng, table, series.columns, history, offset + self.time)
         try:
             self.guard.check()
         except Exception as error:
@@ -102,13 +101,13 @@ class Engine:
             raise ValueError(f"{series.place} {self.time}: {self._explain(status)}")
 
     def _explain(self, status: int) -> str:
-        joint = self.tracker.joint
+        joint = self.workspace.joint
         if status != IMPOSSIBLE or not np.abs(joint.factor).max(initial=0) < _RUNAWAY:
             return (
                 "the posterior has no peak of finite width. Check that every free variable has a proper "
                 "prior, and that the dynamics do not overflow."
             )
-        culprits = self.step.culprits(self.tracker.memory.data, joint.mean)
+        culprits = self.step.culprits(self.workspace.memory.data, joint.mean)
         if priors := [k for k in culprits if k in self.step.free_names and k not in self.step.cases.support]:
             return (
                 f"the prior of {', '.join(priors)} has no density, whatever is observed. Its parameters are "

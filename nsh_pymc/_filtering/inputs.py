@@ -1,15 +1,19 @@
 """Checks of what users give the filter."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numpy.typing import ArrayLike
 
 from nsh_pymc._model.discrete import discrete_variables
 from nsh_pymc._model.one_step import OneStep, current_data, observed_data
+
+type Data = Mapping[str, ArrayLike]
+"""Values for `pm.Data`, by name."""
 
 _SUM_TOLERANCE = 1e-6  # Of probabilities, which may have been rounded to single precision.
 
@@ -34,7 +38,7 @@ class Series(NamedTuple):
     place: str
 
 
-def by_name(what: str, given: Any, example: str) -> dict[str, Any]:
+def by_name(what: str, given: object, example: str) -> dict[str, Any]:
     if not hasattr(given, "items"):
         raise TypeError(f"{what} must be a dict such as {example}, but is a {type(given).__name__}.")
     return {getattr(key, "name", key): value for key, value in given.items()}
@@ -75,7 +79,7 @@ def check_roles(model: pm.Model, previous: dict[str, str], learn: list[str], var
             raise ValueError(f"{name} holds {data[name].dtype} and must vary smoothly: give pm.Data floats.")
 
 
-def _filled(value: Any) -> np.ndarray:
+def _filled(value: object) -> np.ndarray:
     """Floats, with NaN for whatever is masked, None or pandas' NA, at any depth of lists."""
     if isinstance(value, list | tuple):
         return np.array([item if type(item) is float else _filled(item) for item in value], float)
@@ -89,7 +93,7 @@ def _filled(value: Any) -> np.ndarray:
     return _filled(array.tolist()) if array.ndim else np.array(np.nan if pd.isna(array) else float(array))
 
 
-def _numbers(what: str, value: Any) -> np.ndarray:
+def _numbers(what: str, value: object) -> np.ndarray:
     try:
         return _filled(value)
     except (TypeError, ValueError) as error:
@@ -115,7 +119,7 @@ def _first_moments(step: OneStep, name: str, given: Any) -> tuple[np.ndarray, np
     return mean, covariance
 
 
-def _first_probabilities(step: OneStep, name: str, start: np.ndarray, given: Any) -> np.ndarray:
+def _first_probabilities(step: OneStep, name: str, start: np.ndarray, given: object) -> np.ndarray:
     """Of each value of each element of a discrete state, (element, value)."""
     support = step.cases.support[name]
     if given is None:
@@ -136,7 +140,7 @@ def _first_probabilities(step: OneStep, name: str, start: np.ndarray, given: Any
     return np.broadcast_to(p / p.sum(-1, keepdims=True), shape).reshape(-1, support.size)
 
 
-def first_belief(step: OneStep, starts: Mapping[str, np.ndarray], initial: Any) -> FirstBelief:
+def first_belief(step: OneStep, starts: Mapping[str, np.ndarray], initial: object) -> FirstBelief:
     """`initial` where it says, and otherwise exactly `starts`."""
     initial = by_name("initial", {} if initial is None else initial, "{'x': (mean, sd)}")
     _among("initial", initial, starts, "a state")
@@ -151,7 +155,7 @@ def first_belief(step: OneStep, starts: Mapping[str, np.ndarray], initial: Any) 
     return FirstBelief(mean, covariance, probabilities)
 
 
-def _array(step: OneStep, name: str, value: Any, place: str, time: int, series: bool) -> np.ndarray:
+def _array(step: OneStep, name: str, value: object, place: str, time: int, series: bool) -> np.ndarray:
     """With time first."""
     shape = step.data.shapes[name]
     if series and shape and isinstance(value, list | tuple):
@@ -168,7 +172,7 @@ def _array(step: OneStep, name: str, value: Any, place: str, time: int, series: 
     return array if series else array[None]
 
 
-def read(step: OneStep, given: Any, time: int, series: bool, place: str = "Time step") -> Series:
+def read(step: OneStep, given: object, time: int, series: bool, place: str = "Time step") -> Series:
     """Check a `series`, or the data of one step. The first step is number `time`."""
     given = by_name(f"{place} {time}: the data", given, "{'counts': values}")
     _among(f"{place} {time}: the data", given, step.given, "an observation or input")
@@ -200,7 +204,7 @@ def read(step: OneStep, given: Any, time: int, series: bool, place: str = "Time 
     return Series(arrays, table, step.data.columns(arrays), place)
 
 
-def read_trials(step: OneStep, given: list[Any] | tuple[Any, ...]) -> list[Series]:
+def read_trials(step: OneStep, given: Sequence[Data]) -> list[Series]:
     if not given:
         raise ValueError("The list of trials is empty.")
     trials = [read(step, trial, 0, True, f"Trial {k}, time step") for k, trial in enumerate(given)]
@@ -213,7 +217,7 @@ def read_trials(step: OneStep, given: list[Any] | tuple[Any, ...]) -> list[Serie
     return trials
 
 
-def read_future(step: OneStep, steps: int, given: Any, time: int) -> Series:
+def read_future(step: OneStep, steps: int, given: object, time: int) -> Series:
     """Check the inputs of a forecast."""
     given = by_name("inputs", {} if given is None else given, "{'drive': values}")
     _among("inputs", given, [name for name in step.given if name not in step.observed], "an input")

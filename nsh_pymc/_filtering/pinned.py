@@ -8,7 +8,11 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.types import BaseNamedTuple
+from numba.core.typing import Context, Signature
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -29,7 +33,7 @@ class _PinnedType(numba.types.Type):
         super().__init__(f"Pinned{fields.instance_class.__name__}")
 
     @property
-    def key(self) -> Any:
+    def key(self) -> BaseNamedTuple:
         return self.fields
 
 
@@ -44,7 +48,7 @@ class _Attributes(AttributeTemplate):
         return dict(zip(kind.fields.fields, kind.fields, strict=True)).get(name)
 
 
-def _load(builder: Any, address: Any) -> Any:
+def _load(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     """Word by word, each marked as constant, so that loops need not read it again."""
     kind = address.type.pointee
     if not hasattr(kind, "elements"):
@@ -58,7 +62,9 @@ def _load(builder: Any, address: Any) -> Any:
 
 
 @lower_getattr_generic(_PinnedType)
-def _attribute(context: Any, builder: Any, kind: _PinnedType, value: Any, name: str) -> Any:
+def _attribute(
+    context: BaseContext, builder: ir.IRBuilder, kind: _PinnedType, value: ir.Value, name: str
+) -> ir.Value:
     index = kind.fields.fields.index(name)
     whole = builder.bitcast(value, context.get_data_type(kind.fields).as_pointer())
     field = _load(builder, cgutils.gep_inbounds(builder, whole, 0, index))
@@ -66,7 +72,7 @@ def _attribute(context: Any, builder: Any, kind: _PinnedType, value: Any, name: 
 
 
 @unbox(_PinnedType)
-def _unbox(kind: _PinnedType, pinned: Any, c: Any) -> NativeValue:
+def _unbox(kind: _PinnedType, pinned: ir.Value, c: Any) -> NativeValue:
     number = c.pyapi.object_getattr_string(pinned, "_address")
     address = c.pyapi.long_as_voidptr(number)
     c.pyapi.decref(number)
@@ -74,16 +80,20 @@ def _unbox(kind: _PinnedType, pinned: Any, c: Any) -> NativeValue:
 
 
 @intrinsic
-def _size(context: Any, fields: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _size(context: Context, fields: BaseNamedTuple) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+    ) -> ir.Value:
         return context.get_constant(numba.intp, context.get_abi_sizeof(context.get_data_type(fields)))
 
     return numba.intp(fields), codegen
 
 
 @intrinsic
-def _store(context: Any, fields: Any, address: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+def _store(context: Context, fields: BaseNamedTuple, address: numba.types.Integer) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+    ) -> None:
         place = builder.inttoptr(args[1], context.get_data_type(fields).as_pointer())
         context.pack_value(builder, fields, args[0], place)
 

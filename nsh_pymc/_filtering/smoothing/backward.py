@@ -13,8 +13,8 @@ import numpy as np
 
 from nsh_pymc._filtering.engine import Engine
 from nsh_pymc._filtering.inputs import Series
-from nsh_pymc._filtering.replay import Record, outputs_at, record_steps
-from nsh_pymc._filtering.tracker import History
+from nsh_pymc._filtering.smoothing.replay import StepRecord, outputs_at, record_steps
+from nsh_pymc._filtering.update.workspace import History
 
 _SINGULAR = 1e-12  # An eigenvalue of a correlation matrix below this is rounding error.
 _NEGLIGIBLE = 1e-12  # A hypothesis with less smoothed probability is dropped.
@@ -85,7 +85,7 @@ class _Backward:
         self.circular = np.isin(self.step.carried, self.step.angles)
         self.points: _Points | None = None
 
-    def _condition(self, record: Record) -> tuple[np.ndarray, ...]:
+    def _condition(self, record: StepRecord) -> tuple[np.ndarray, ...]:
         """Each hypothesis's weight, the Gaussian of (values, previous state) in it, and the paths' picks."""
         c, rng, points = self.circular.size, self.engine.rng, self.points
         mean, covariance = record.mean[:, c:], record.covariance[:, c:, c:]
@@ -111,7 +111,9 @@ class _Backward:
         mean, covariance = mean + (shift[:, None] @ gain)[:, 0], residual + gain.mT @ spread @ gain
         return weights.sum(axis=1), mean, covariance, picks, centres, residual[picks]
 
-    def _earlier(self, record: Record, kept: np.ndarray, weight: np.ndarray, previous: np.ndarray) -> _Points:
+    def _earlier(
+        self, record: StepRecord, kept: np.ndarray, weight: np.ndarray, previous: np.ndarray
+    ) -> _Points:
         """Points for the previous state, of one Gaussian for each component of the last belief."""
         _, first, group = np.unique(record.parent[kept], return_index=True, return_inverse=True)
         weights = np.repeat((group == np.arange(first.size)[:, None]) * weight, previous.shape[1], axis=1)
@@ -124,7 +126,7 @@ class _Backward:
             np.repeat(weights.sum(axis=1) / weights.sum() / count, count),
         )
 
-    def take(self, record: Record, out: Smoothed, t: int) -> None:
+    def take(self, record: StepRecord, out: Smoothed, t: int) -> None:
         step, n = self.step, self.n
         weight, mean, covariance, picks, centres, residual = self._condition(record)
         paths = centres + (self.engine.rng.standard_normal(centres.shape)[:, None] @ _root(residual))[:, 0]

@@ -9,66 +9,68 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.joint import Joint, evaluate
+from nsh_pymc._filtering.belief.joint import Joint, evaluate
 from nsh_pymc._filtering.matrices import fill, scale, wrap
+from nsh_pymc._filtering.rules import Rules
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, combine, copy, dot, project
 
 FOUND, IMPOSSIBLE, UNBOUNDED = range(3)
 
-STARTS = 2000
-"""The starting points to try before an observation is called impossible."""
+NEAR = 0.5
+"""In sds. Curvature that was measured further than this from the mode is measured again."""
 
-_NEAR = 0.5  # In sds. Curvature that was measured further than this from the mode is measured again,
-_RESCALED = 2.0  # as is curvature that was measured over a span wrong by more than this factor.
 _ARRIVED = 0.1  # In sds. A shorter Newton step is not worth an evaluation.
 _ARMIJO = 0.1  # The share of its promised gain that a step must deliver.
 _QUASI_NEWTON_STEPS = 3  # On the last fit's curvature, before any is measured. More where measuring is dear.
 _MAX_ROUNDS, _MAX_STALLS = 200, 20  # Of measuring the curvature: in all, and without moving.
-_USUAL_ROUNDS = 5  # A Gaussian takes two, and a log-concave target seldom more than four.
-_NARROWED = 3.0  # A fit this much narrower than the last leaves room in the belief for other modes.
 _RADII, _RADIUS_GROWTH = 200, 1.05  # Random starts sweep from a quarter of an sd to 4,000 sds.
-_RETREATS, _RETREAT = 4, 8.0  # A probe that meets a wall is shortened so often, by this factor.
+_RETREAT = 8.0  # A probe that meets a wall is shortened by this factor.
 _DOUBLINGS = 60  # Of the damping that makes a curvature positive. More would pass double precision.
 
 
 class Laplace(NamedTuple):
     """The fit is ``w = centre + z @ axes`` for standard normal z. The axes are always a lower triangle.
 
-    `row` is the evaluation at the centre. `slopes` and `bends` (axis, row) are its first and second
-    differences, over `reach` sds, and `quartic` is the fourth-order part of the log density there. `low` and
-    `high` bound the outputs that were seen nearby, and `walled` says that the density vanishes nearby.
-    `doubtful` says that the mode may be one of several: the curvature kept changing on the way, or the belief
-    was far vaguer than the fit. `angles` index the outputs that lie on a circle. The rest is scratch.
+    `row` is the evaluation at the centre. `jacobian` and `second_difference` (axis, row) are its first and
+    second differences, over `span` sds, and `quartic` is the fourth-order part of the log density there.
+    `low` and `high` bound the outputs that were seen nearby, and `walled` says that the density vanishes
+    nearby. `narrowed` says that the belief was far vaguer than the fit, so that the mode may be one of
+    several. `angles` index the outputs that lie on a circle. The rest is scratch.
     """
 
+    rules: Rules
     centre: np.ndarray
     axes: np.ndarray
     logp: np.ndarray
     row: np.ndarray
-    slopes: np.ndarray
-    bends: np.ndarray
+    jacobian: np.ndarray
+    second_difference: np.ndarray
     quartic: np.ndarray
-    reach: np.ndarray
+    span: np.ndarray
     low: np.ndarray
     high: np.ndarray
     walled: np.ndarray
-    doubtful: np.ndarray
+    narrowed: np.ndarray
     angles: np.ndarray
-    force: np.ndarray
+    work: np.ndarray
     trial: np.ndarray
     curvature: np.ndarray
     factor: np.ndarray
 
 
-def new_laplace(d: int, outputs: int, width: int, angles: np.ndarray) -> Laplace:
-    shapes = dict.fromkeys(("centre", "quartic", "reach", "force", "trial"), (d,))
+def new_laplace(d: int, outputs: int, width: int, angles: np.ndarray, rules: Rules) -> Laplace:
+    shapes = dict.fromkeys(("centre", "quartic", "span", "work", "trial"), (d,))
     shapes |= dict.fromkeys(("axes", "curvature", "factor"), (d, d))  # type: ignore[arg-type]
-    shapes |= dict.fromkeys(("slopes", "bends"), (d, width))  # type: ignore[arg-type]
+    shapes |= dict.fromkeys(("jacobian", "second_difference"), (d, width))  # type: ignore[arg-type]
     shapes |= {"logp": (1,), "row": (width,), "low": (outputs,), "high": (outputs,)}
-    walled, doubtful = np.zeros((2, 1), bool)
+    walled, narrowed = np.zeros((2, 1), bool)
     return Laplace(
-        walled=walled, doubtful=doubtful, angles=angles, **{k: np.zeros(v) for k, v in shapes.items()}
+        rules=rules,
+        walled=walled,
+        narrowed=narrowed,
+        angles=angles,
+        **{k: np.zeros(v) for k, v in shapes.items()},
     )
 
 
@@ -87,23 +89,23 @@ def widen(low: np.ndarray, high: np.ndarray, row: np.ndarray) -> None:
 
 
 @kernel
-def covariance(slopes: np.ndarray, a: int, b: int) -> float:
-    """Of two outputs, under a fit."""
+def covariance(jacobian: np.ndarray, a: int, b: int) -> float:
+    """Of outputs a and b under a fit: entry (a, b) of J'J, for the Jacobian J (axis, output)."""
     total = 0.0
-    for j in range(len(slopes)):
-        total += slopes[j, a] * slopes[j, b]
+    for j in range(len(jacobian)):
+        total += jacobian[j, a] * jacobian[j, b]
     return total
 
 
 @kernel
 def _climb(joint: Joint, fit: Laplace, n_evals: np.ndarray, enough: float) -> float:
     """Take Newton's step, unless it is under `enough` sds, shortened until it gains. Return its length."""
-    force = fit.force
-    project(fit.axes, fit.row[fit.low.size :], force)
-    length = np.sqrt(dot(force, force))
+    step = fit.work
+    project(fit.axes, fit.row[fit.low.size :], step)
+    length = np.sqrt(dot(step, step))
     gain = length**2
     while enough < length < np.inf:
-        combine(fit.centre, force, fit.axes, fit.trial)
+        combine(fit.centre, step, fit.axes, fit.trial)
         n_evals[0] += 1
         logp = evaluate(joint, fit.trial)
         if logp > fit.logp[0] + _ARMIJO * gain:
@@ -114,24 +116,24 @@ def _climb(joint: Joint, fit: Laplace, n_evals: np.ndarray, enough: float) -> fl
             return length
         shrink = max(gain / (2 * (gain + fit.logp[0] - logp)), _ARMIJO)  # To the top of the parabola.
         length, gain = length * shrink, gain * shrink
-        scale(shrink, force)
+        scale(shrink, step)
     return 0.0
 
 
 @kernel
 def probe(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> None:
-    """Take central differences over `reach`, or over less beside a wall."""
+    """Take central differences over `span`, or over less beside a wall."""
     row, outputs = joint.row, fit.low.size
     copy(fit.row[:outputs], fit.low)
     copy(fit.row[:outputs], fit.high)
     fit.walled[0] = False
     for j in range(len(fit.axes)):
-        slope, bend, span, fall = fit.slopes[j], fit.bends[j], 0.0, 0.0
-        fill(0.0, slope)
-        fill(0.0, bend)
+        first, second, span, fall = fit.jacobian[j], fit.second_difference[j], 0.0, 0.0
+        fill(0.0, first)
+        fill(0.0, second)
         for sign in (1.0, -1.0):
-            step = fit.reach[j]
-            for _ in range(_RETREATS):
+            step = fit.span[j]
+            for _ in range(fit.rules.wall_retreats):
                 copy(fit.centre, fit.trial)
                 add(sign * step, fit.axes[j], fit.trial)
                 n_evals[0] += 1
@@ -141,45 +143,48 @@ def probe(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> None:
                     unwrap(fit.angles, fit.row, row)
                     widen(fit.low, fit.high, row)
                     for i in range(row.size):
-                        slope[i] += sign * (row[i] - fit.row[i])
-                        bend[i] += row[i] - fit.row[i]
+                        first[i] += sign * (row[i] - fit.row[i])
+                        second[i] += row[i] - fit.row[i]
                     break
                 fit.walled[0] = True
                 step /= _RETREAT
         if span:
-            fit.quartic[j] = fall / 2 + dot(fit.axes[j], slope[outputs:]) * span / 8
-            scale(1 / span, slope)
+            fit.quartic[j] = fall / 2 + dot(fit.axes[j], first[outputs:]) * span / 8
+            scale(1 / span, first)
         else:  # The axis is far too long.
             scale(step, fit.axes[j])
 
 
 @kernel
 def _whiten(fit: Laplace) -> float:
-    """Whiten the axes and slopes by the curvature. Return the largest factor by which a span was wrong."""
+    """Whiten the axes and the Jacobian by the curvature. Return the largest factor by which a span was wrong.
+
+    With minus the Hessian along the axes factored as L L', the new axes are L⁻¹ @ axes.
+    """
     curvature, factor, d = fit.curvature, fit.factor, fit.centre.size
     for j in range(d):
         for k in range(d):
-            curvature[j, k] = dot(fit.axes[k, : k + 1], fit.slopes[j, fit.low.size :])
+            curvature[j, k] = dot(fit.axes[k, : k + 1], fit.jacobian[j, fit.low.size :])
     for j in range(d):
         for k in range(j + 1):
             curvature[j, k] = -(curvature[j, k] + curvature[k, j]) / 2
-        fit.force[j] = max(abs(curvature[j, j]), 1.0) / 4
+        fit.work[j] = max(abs(curvature[j, j]), 1.0) / 4
     for _ in range(_DOUBLINGS):  # Where the target is not concave, add curvature until it is.
         if not cholesky(curvature, factor):
             break
         for j in range(d):
-            curvature[j, j] += fit.force[j]
-            fit.force[j] *= 2
+            curvature[j, j] += fit.work[j]
+            fit.work[j] *= 2
     worst = 1.0
     for j in range(d):  # Forward substitution, of only the entries that are needed.
-        axis, slope = fit.axes[j], fit.slopes[j, : fit.low.size]
+        axis, first = fit.axes[j], fit.jacobian[j, : fit.low.size]
         for k in range(j):
             add(-factor[j, k], fit.axes[k], axis[: k + 1])
-            add(-factor[j, k], fit.slopes[k], slope)
+            add(-factor[j, k], fit.jacobian[k], first)
         scale(1 / factor[j, j] if factor[j, j] else 0.0, axis)
-        scale(1 / factor[j, j] if factor[j, j] else 0.0, slope)
-        fit.reach[j] *= factor[j, j]
-        worst = max(worst, fit.reach[j], 1 / fit.reach[j])
+        scale(1 / factor[j, j] if factor[j, j] else 0.0, first)
+        fit.span[j] *= factor[j, j]
+        worst = max(worst, fit.span[j], 1 / fit.span[j])
     return worst
 
 
@@ -192,8 +197,8 @@ def locate(joint: Joint, fit: Laplace, starts: int, n_evals: np.ndarray, rng: np
     for attempt in range(starts if fit.centre.size else 1):
         radius = _RADIUS_GROWTH ** (attempt % _RADII) / 4
         for i in range(fit.centre.size):
-            fit.force[i] = radius * rng.standard_normal() if attempt else 0.0
-        combine(fit.centre, fit.force, fit.axes, fit.trial)
+            fit.work[i] = radius * rng.standard_normal() if attempt else 0.0
+        combine(fit.centre, fit.work, fit.axes, fit.trial)
         n_evals[0] += 1
         fit.logp[0] = evaluate(joint, fit.trial)
         if fit.logp[0] > -np.inf:
@@ -214,21 +219,19 @@ def _narrowest(joint: Joint, fit: Laplace) -> float:
 
 @kernel
 def _newton(joint: Joint, fit: Laplace, n_evals: np.ndarray) -> int:
-    for _ in range(max(_QUASI_NEWTON_STEPS, fit.centre.size // 2)):
-        if not _climb(joint, fit, n_evals, _NEAR):
+    for _ in range(max(_QUASI_NEWTON_STEPS, fit.centre.size // 2) * fit.rules.quasi_newton):
+        if not _climb(joint, fit, n_evals, NEAR):
             break
     stalls, guessed = 0, _narrowest(joint, fit)
-    for turn in range(_MAX_ROUNDS):
-        for j in range(fit.reach.size):
-            # Halfway to the last span, on a log scale, or too long and too short spans can alternate.
-            fit.reach[j] = np.sqrt(fit.reach[j]) if stalls > 1 else 1.0
+    for _ in range(_MAX_ROUNDS):
+        fill(1.0, fit.span)
         probe(joint, fit, n_evals)
         wrong = _whiten(fit)
         if not wrong < np.inf:
             break
-        if _climb(joint, fit, n_evals, _ARRIVED) < _NEAR:
+        if _climb(joint, fit, n_evals, _ARRIVED) < NEAR:
             stalls += 1
-            if wrong < _RESCALED or stalls > _MAX_STALLS:
-                fit.doubtful[0] = turn >= _USUAL_ROUNDS or _narrowest(joint, fit) < guessed / _NARROWED
+            if wrong < fit.rules.remeasure_ratio or stalls > _MAX_STALLS:
+                fit.narrowed[0] = _narrowest(joint, fit) < guessed / fit.rules.narrowed
                 return FOUND
     return UNBOUNDED

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,8 @@ import pymc as pm
 import xarray as xr
 
 from nsh_pymc._filtering.inputs import Series
-from nsh_pymc._filtering.smoothing import Smoothed
-from nsh_pymc._filtering.tracker import History
+from nsh_pymc._filtering.smoothing.backward import Smoothed
+from nsh_pymc._filtering.update.workspace import History
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._results import STAMP
 
@@ -187,8 +186,8 @@ def tree(
     history: History,
     smoothed: Smoothed | None,
     series: Sequence[Series],
-    coords: dict[str, Any],
-    attrs: dict[str, Any],
+    coords: Mapping[str, object],
+    attrs: Mapping[str, object],
 ) -> xr.DataTree:
     """`coords` are those along time."""
     length, n = history.diverging.shape
@@ -216,5 +215,5 @@ def tree(
             own = {"chain": [0], "draw": np.arange(n)} if name in ("posterior", "sample_stats") else {}
             taken = {*variables, *(dim for v in variables.values() for dim in v.dims)} - {"time"}
             own |= {key + "_" * (key in taken): values for key, values in coords.items()}
-            datasets[name] = xr.Dataset(variables, own, attrs | STAMP)
+            datasets[name] = xr.Dataset(variables, own, {**attrs, **STAMP})
     return xr.DataTree.from_dict(datasets)

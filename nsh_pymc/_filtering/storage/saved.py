@@ -10,10 +10,10 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 
-from nsh_pymc._filtering.allocate import Options
 from nsh_pymc._filtering.engine import Engine
 from nsh_pymc._filtering.inputs import FirstBelief
-from nsh_pymc._filtering.results import Labels
+from nsh_pymc._filtering.storage.results import Labels
+from nsh_pymc._filtering.update.allocate import Options
 from nsh_pymc._model.one_step import Roles, compiled, current_data
 from nsh_pymc._results import STAMP
 
@@ -56,7 +56,7 @@ def pack(engine: Engine, origin: Origin) -> dict[str, Any]:
     if isinstance(origin.pickled, Exception):
         raise pickle.PicklingError(f"The model cannot be pickled: {origin.pickled}") from origin.pickled
     with engine.lock:
-        count = engine.tracker.belief.used[0]
+        count = engine.workspace.belief.used[0]
         return STAMP | {
             "nsh_format_version": FORMAT_VERSION,
             "model": origin.pickled,

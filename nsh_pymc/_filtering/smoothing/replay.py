@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nsh_pymc._filtering.belief.mixture import GaussianSum, set_case
 from nsh_pymc._filtering.engine import Engine
 from nsh_pymc._filtering.inputs import Series
 from nsh_pymc._filtering.matrices import fill, gather
-from nsh_pymc._filtering.mixture import Mixture, set_case
-from nsh_pymc._filtering.tracker import History, Tracker
+from nsh_pymc._filtering.update.workspace import History, Workspace
 from nsh_pymc._native.jit import jit, kernel
 from nsh_pymc._native.linalg import copy
 from nsh_pymc._native.target import call
 
 
-class Record(NamedTuple):
+class StepRecord(NamedTuple):
     """A step's data, and its hypotheses as Gaussians over (new state, free variables, previous state)."""
 
     data: np.ndarray
@@ -31,39 +31,44 @@ def bytes_per_step(engine: Engine) -> int:
     return 8 * (engine.step.data.size + (2 * engine.step.states.size + engine.step.values + 1) ** 2)
 
 
-def _record(engine: Engine, before: Mixture, data: np.ndarray) -> Record:
-    step, found = engine.step, engine.tracker.found
-    count, c = found.used[0], step.states.size
-    parent, columns = found.parent[:count].copy(), np.concatenate([step.carried, np.arange(step.values)])
+def _record(engine: Engine, before: GaussianSum, data: np.ndarray) -> StepRecord:
+    step, hypotheses = engine.step, engine.workspace.hypotheses
+    count, c = hypotheses.used[0], step.states.size
+    parent, columns = hypotheses.parent[:count].copy(), np.concatenate([step.carried, np.arange(step.values)])
     loading = factor = before.factor[parent]  # The previous state is its mean + loading @ u + a remainder.
     if step.linear:
         carried = step.linear.matrix @ factor
         prediction = np.linalg.cholesky(carried @ carried.mT + step.linear.noise)
         loading = factor @ np.linalg.solve(prediction, carried).mT
-    previous = before.mean[parent] + (loading @ found.centre[:count, step.offsets :, None])[..., 0]
+    previous = before.mean[parent] + (loading @ hypotheses.centre[:count, step.offsets :, None])[..., 0]
     root = np.concatenate(
-        [found.slopes[:count][..., columns], found.axes[:count, :, step.offsets :] @ loading.mT], axis=2
+        [hypotheses.jacobian[:count][..., columns], hypotheses.axes[:count, :, step.offsets :] @ loading.mT],
+        axis=2,
     )
     covariance = root.mT @ root
     if step.linear:
         covariance[:, -c:, -c:] += factor @ factor.mT - loading @ loading.mT
-    return Record(
+    return StepRecord(
         data=data,
-        log_weight=found.log_weight[:count].copy(),
+        log_weight=hypotheses.log_weight[:count].copy(),
         parent=parent,
         previous_regime=before.regime[parent],
-        case=found.case[:count].copy(),
-        mean=np.concatenate([found.mean[:count, columns], previous], axis=1),
+        case=hypotheses.case[:count].copy(),
+        mean=np.concatenate([hypotheses.mean[:count, columns], previous], axis=1),
         covariance=covariance,
     )
 
 
-def record_steps(engine: Engine, series: Series, history: History, progress: np.ndarray) -> list[Record]:
+def record_steps(engine: Engine, series: Series, history: History, progress: np.ndarray) -> list[StepRecord]:
     """Filter `series` one step at a time."""
-    belief, data, learned = engine.tracker.belief, engine.tracker.memory.data, engine.tracker.learner.columns
+    belief, data, learned = (
+        engine.workspace.belief,
+        engine.workspace.memory.data,
+        engine.workspace.learner.columns,
+    )
     records = []
     for t in range(len(series.table)):
-        before = Mixture._make(getattr(belief, k)[: belief.used[0]].copy() for k in Mixture._fields)
+        before = GaussianSum._make(getattr(belief, k)[: belief.used[0]].copy() for k in GaussianSum._fields)
         parameters = data[learned]
         engine.advance(series, history, t, t + 1)
         if engine.guard.halt[0]:
@@ -76,11 +81,11 @@ def record_steps(engine: Engine, series: Series, history: History, progress: np.
 
 @kernel
 def _evaluate(
-    tracker: Tracker, regime: int, case: int, place: np.ndarray, rounds: int, out: np.ndarray
+    workspace: Workspace, regime: int, case: int, place: np.ndarray, rounds: int, out: np.ndarray
 ) -> None:
     """The model takes offsets from predictions, so each round finds those of one more level of variables."""
-    joint, values = tracker.joint, tracker.plan.values
-    set_case(tracker.dynamics, regime, case, tracker.memory.data)
+    joint, values = workspace.joint, workspace.plan.values
+    set_case(workspace.dynamics, regime, case, workspace.memory.data)
     fill(0.0, joint.argument)
     copy(place[values : joint.argument.size], joint.argument[values:])
     for _ in range(rounds):
@@ -88,23 +93,28 @@ def _evaluate(
         for i in range(values):
             joint.argument[i] += place[i] - joint.row[i]
     call(joint.model, joint.argument, joint.row)
-    gather(joint.row, tracker.plan.reported, out)
+    gather(joint.row, workspace.plan.reported, out)
 
 
 @jit
 def _evaluate_all(
-    tracker: Tracker, regimes: np.ndarray, cases: np.ndarray, places: np.ndarray, rounds: int, out: np.ndarray
+    workspace: Workspace,
+    regimes: np.ndarray,
+    cases: np.ndarray,
+    places: np.ndarray,
+    rounds: int,
+    out: np.ndarray,
 ) -> None:
     for k in range(len(places)):
-        _evaluate(tracker, regimes[k], cases[k], places[k], rounds, out[k])
+        _evaluate(workspace, regimes[k], cases[k], places[k], rounds, out[k])
 
 
-def outputs_at(engine: Engine, record: Record, hypotheses: np.ndarray, places: np.ndarray) -> np.ndarray:
+def outputs_at(engine: Engine, record: StepRecord, hypotheses: np.ndarray, places: np.ndarray) -> np.ndarray:
     """The reported variables at `places` (point, free variables and previous state) in these `hypotheses`."""
-    engine.tracker.memory.data[:] = record.data
+    engine.workspace.memory.data[:] = record.data
     out = np.zeros((len(places), engine.step.report.size))
     regimes, cases = record.previous_regime[hypotheses], record.case[hypotheses]
     _evaluate_all(
-        engine.tracker, regimes, cases, np.ascontiguousarray(places), len(engine.step.free_names), out
+        engine.workspace, regimes, cases, np.ascontiguousarray(places), len(engine.step.free_names), out
     )
     return out

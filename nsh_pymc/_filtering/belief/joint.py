@@ -6,10 +6,15 @@ there is no v, and `mean` and `factor` describe the prediction. Each evaluation 
 outputs, of which the scores of learned parameters come last, and then the gradient with respect to w.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core.base import BaseContext
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from nsh_pymc._native.jit import callback, kernel
@@ -18,7 +23,7 @@ from nsh_pymc._native.target import SIGNATURE, Function, Target, call
 
 
 class Joint(NamedTuple):
-    """`tangent` (u, parameter) is the slope in u of the scores of all earlier steps.
+    """`tangent` (u, parameter) is the gradient in u of the scores of all earlier steps.
 
     Each of the first `depth` rows (a, b) of `windows` multiplies the density by exp(-(a·w - b)²/2).
     """
@@ -33,7 +38,7 @@ class Joint(NamedTuple):
     depth: np.ndarray
 
 
-class Frame(NamedTuple):
+class ChainAxes(NamedTuple):
     """The chain's coordinates z, as ``w = origin + z @ axes``."""
 
     origin: np.ndarray
@@ -43,7 +48,10 @@ class Frame(NamedTuple):
 
 @kernel
 def evaluate(joint: Joint, w: np.ndarray) -> float:
-    """The log density, or -inf if anything in the row is not finite."""
+    """The log density, or -inf if anything in the row is not finite.
+
+    It is log p(v, y | mean + factor @ u) - |u|² / 2, less the windows' terms.
+    """
     mean, factor, tangent, windows = joint.mean, joint.factor, joint.tangent, joint.windows
     argument, row = joint.argument, joint.row
     offsets, carried = argument.size - mean.size, len(tangent)
@@ -54,13 +62,12 @@ def evaluate(joint: Joint, w: np.ndarray) -> float:
         argument[offsets + i] = mean[i] + dot(u[: min(i + 1, carried)], factor[i])
     logp = call(joint.model, argument, row)
 
-    slopes, scores = gradient[offsets:], row[row.size - argument.size - tangent.shape[1] :]
+    by_state, scores = gradient[offsets:], row[row.size - argument.size - tangent.shape[1] :]
     for i in range(carried):
-        slope = (
-            slopes[i] if factor[i, i] or np.isfinite(slopes[i]) else 0.0
-        )  # An exact state may be at a pole.
-        slopes[i] = -u[i]
-        add(slope, factor[i], slopes[: i + 1])
+        # An exact state may be at a pole.
+        derivative = by_state[i] if factor[i, i] or np.isfinite(by_state[i]) else 0.0
+        by_state[i] = -u[i]
+        add(derivative, factor[i], by_state[: i + 1])
         logp -= u[i] ** 2 / 2
         for k in range(tangent.shape[1]):
             scores[k] += u[i] * tangent[i, k]
@@ -75,8 +82,10 @@ def evaluate(joint: Joint, w: np.ndarray) -> float:
 
 
 @intrinsic
-def _pointer(context: Any, address: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _pointer(context: Context, address: Type) -> tuple[Signature, Callable[..., ir.Value]]:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+    ) -> ir.Value:
         return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
     return numba.types.voidptr(address), codegen
@@ -85,7 +94,7 @@ def _pointer(context: Any, address: Any) -> Any:
 pointer: Any = _pointer
 
 
-def _in_frame(z: Any, gradient: Any, d: int, table: Any) -> float:
+def _along_axes(z: Any, gradient: Any, d: int, table: Any) -> float:
     """`table` is laid out by `as_target`."""
     width = table[2]
     size = table[3]
@@ -112,9 +121,11 @@ def _in_frame(z: Any, gradient: Any, d: int, table: Any) -> float:
     return logp
 
 
-def as_target(joint: Joint, frame: Frame) -> tuple[Target, object]:
-    """The joint density in the frame's coordinates, and an object to hold while it is in use."""
+def as_target(joint: Joint, chain_axes: ChainAxes) -> tuple[Target, object]:
+    """The joint density in the chain's coordinates, and an object to hold while it is in use."""
     sizes = joint.row.size, joint.argument.size, joint.mean.size, *joint.tangent.shape, len(joint.windows)
-    table = np.array([*joint.model, *sizes, *(array.ctypes.data for array in (*joint[1:], *frame))], np.int64)
-    function = Function(callback(_in_frame, SIGNATURE).address, table.ctypes.data)
+    table = np.array(
+        [*joint.model, *sizes, *(array.ctypes.data for array in (*joint[1:], *chain_axes))], np.int64
+    )
+    function = Function(callback(_along_axes, SIGNATURE).address, table.ctypes.data)
     return Target(function, function), table

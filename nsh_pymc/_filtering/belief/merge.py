@@ -1,28 +1,31 @@
 """Merging hypotheses into the components of the next belief.
 
-The pair to merge is the one with the least bound on the Kullback-Leibler divergence (Runnalls 2007), but with
-tempered weights. By their true weights, unlikely and distant hypotheses would go first, and those are the
-ones that later rescue the filter.
+The pair to merge is the one with the least bound on the Kullback-Leibler divergence (Runnalls 2007). For
+Gaussians of weights a and b and covariances A and B, whose union has the covariance C, that is
+
+    (a log(|C| / |A|) + b log(|C| / |B|)) / 2.
+
+The weights in it are tempered: see `Rules.temper`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.hypotheses import Hypotheses
+from nsh_pymc._filtering.belief.hypotheses import Hypotheses
+from nsh_pymc._filtering.belief.mixture import GaussianSum
 from nsh_pymc._filtering.matrices import add_gram, clear, copy_rows, fill, gather, wrap
-from nsh_pymc._filtering.mixture import Mixture
+from nsh_pymc._filtering.rules import Rules
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import cholesky, copy
 
-_TEMPER = 0.05  # The weights' power. A hypothesis that is e⁻⁴⁶ as likely as another counts a tenth as much.
-_HARMLESS = 1e-3  # A merge that costs less is made even if there is room.
 _JITTER = 1e-9  # Of the largest variance, so that singular covariances can be compared.
 
 
 class Merging(NamedTuple):
     """Scratch: each hypothesis's growing moments, and its cheapest `partner`. `circular` marks angles."""
 
+    rules: Rules
     circular: np.ndarray
     members: np.ndarray
     partner: np.ndarray
@@ -37,9 +40,10 @@ class Merging(NamedTuple):
     work: np.ndarray
 
 
-def new_merging(room: int, circular: np.ndarray) -> Merging:
+def new_merging(room: int, circular: np.ndarray, rules: Rules) -> Merging:
     c = circular.size
     return Merging(
+        rules=rules,
         circular=circular,
         members=np.zeros(room, np.int64),
         partner=np.zeros(room, np.int64),
@@ -107,7 +111,7 @@ def _absorb(m: Merging, a: int, b: int) -> None:
 
 @kernel
 def _weigh(m: Merging, a: int, top: float) -> None:
-    m.tempered[a] = max(np.exp(_TEMPER * (m.log_weight[a] - top)), np.finfo(np.float64).tiny)
+    m.tempered[a] = max(np.exp(m.rules.temper * (m.log_weight[a] - top)), np.finfo(np.float64).tiny)
     m.log_determinant[a] = _log_determinant(m, a, a, 0.0)
 
 
@@ -115,22 +119,20 @@ def _weigh(m: Merging, a: int, top: float) -> None:
 def _reduce(m: Merging, owner: np.ndarray, size: int, limit: int) -> int:
     """Merge the first `size` members to at most `limit`, and return how many are left.
 
-    The heavier of a pair survives, and becomes the `owner` of the other.
+    The heavier of a pair survives, and becomes the `component` of the other.
     """
     members, top = m.members, -np.inf
     for k in range(size):
         top = max(top, m.log_weight[members[k]])
-    choosing = limit > 1 and m.gap.size > 0
+    choosing = size > limit > 1 and m.gap.size > 0
     for k in range(size * choosing):
         _weigh(m, members[k], top)
         _offer(m, members[k], k)
-    while size > 1:
+    while size > (limit if m.gap.size else 1):
         a, b = members[0], members[size - 1]
         if choosing:
             for k in range(size):
                 a = members[k] if m.cost[members[k]] < m.cost[a] else a
-            if size <= limit and m.cost[a] > _HARMLESS:
-                break
             b = m.partner[a]
         if m.log_weight[b] > m.log_weight[a]:
             a, b = b, a
@@ -148,31 +150,36 @@ def _reduce(m: Merging, owner: np.ndarray, size: int, limit: int) -> int:
 
 @kernel
 def merge(
-    found: Hypotheses, carried: np.ndarray, regime: np.ndarray, limit: int, m: Merging, belief: Mixture
+    hypotheses: Hypotheses,
+    carried: np.ndarray,
+    regime: np.ndarray,
+    limit: int,
+    m: Merging,
+    belief: GaussianSum,
 ) -> None:
-    """Make the belief, with at most `limit` components in each regime, and fill `found.owner`."""
-    count, owner, regimes = found.used[0], found.owner, 0
+    """Make the belief, with at most `limit` components in each regime, and fill `hypotheses.component`."""
+    count, owner, regimes = hypotheses.used[0], hypotheses.component, 0
     fill(0.0, m.jitter)
     for h in range(count):
-        owner[h], m.log_weight[h] = h, found.log_weight[h]
-        regimes = max(regimes, regime[found.case[h]] + 1)
-        gather(found.mean[h], carried, m.mean[h])
+        owner[h], m.log_weight[h] = h, hypotheses.log_weight[h]
+        regimes = max(regimes, regime[hypotheses.case[h]] + 1)
+        gather(hypotheses.mean[h], carried, m.mean[h])
         clear(m.covariance[h])
-        add_gram(1.0, found.slopes[h], carried, m.gap, m.covariance[h])
+        add_gram(1.0, hypotheses.jacobian[h], carried, m.gap, m.covariance[h])
         for i in range(carried.size):
             m.jitter[i] = max(m.jitter[i], _JITTER * m.covariance[h, i, i])
     k = 0
     for r in range(regimes):
         size = 0
         for h in range(count):
-            if regime[found.case[h]] == r:
+            if regime[hypotheses.case[h]] == r:
                 m.members[size], size = h, size + 1
         for i in range(_reduce(m, owner, size, limit)):
             h = m.members[i]
             belief.log_weight[k], belief.regime[k] = m.log_weight[h], r
             copy(m.mean[h], belief.mean[k])
             cholesky(m.covariance[h], belief.factor[k])
-            copy_rows(found.axes[h], belief.axes[k])
+            copy_rows(hypotheses.axes[h], belief.axes[k])
             m.partner[h], k = k, k + 1
     belief.used[0] = k
     for h in range(count):

@@ -9,35 +9,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.joint import Joint, evaluate
-from nsh_pymc._filtering.laplace import Laplace, covariance
+from nsh_pymc._filtering.belief.joint import Joint, evaluate
+from nsh_pymc._filtering.belief.laplace import Laplace, covariance
 from nsh_pymc._filtering.matrices import clip, fill
+from nsh_pymc._filtering.rules import Rules
 from nsh_pymc._kernels.state import Chain, copy_point, metropolis
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, copy, dot, solve_transposed
 from nsh_pymc._native.target import Target, log_density
 
-LEAST_EFFORT = 0.01
-"""Lines to follow for each draw while none succeeds, and the first guess at the rate of success."""
-
-NEGLIGIBLE = 8.0
-"""A second mode whose log density is this far below the first's is ignored."""
-
 _MOST_EFFORT = 0.4  # After a surprise. A line takes about five evaluations, so this triples a draw's work.
-_EAGERNESS = 10.0  # Effort for each unit of the success rate.
 _HOPELESS = 300.0  # A line is given up at this depth, or at this many sds.
-_LEVEL, _REFINEMENTS = 0.3, 5  # A top is found when the slope per sd is under this, or after so many tries.
+_LEVEL, _REFINEMENTS = (
+    0.3,
+    5,
+)  # A top is found when the derivative per sd is under this, or after so many tries.
 _SAFEGUARD = 0.2  # Each try keeps this share of the bracket from its ends.
 _SUCCESS_MEMORY, _HEIGHT_MEMORY = 200, 20  # Of running means, in lines and in steps.
 
 
-class Search(NamedTuple):
+class ModeSearch(NamedTuple):
     """`other` is the second mode, and `jump` (axis, 1) leads to it.
 
     `success_rate` is the recent share of lines that found one. `usual_height` holds the recent mean of the
     first mode's log density and its mean absolute deviation.
     """
 
+    rules: Rules
     success_rate: np.ndarray
     usual_height: np.ndarray
     other: np.ndarray
@@ -48,13 +46,13 @@ class Search(NamedTuple):
 @kernel
 def _aim(fit: Laplace, line: np.ndarray, i: int, alone: bool, sign: float) -> None:
     """One sd of free variable `i`, by its own offset `alone`, or by all that the fit says moves it."""
-    sd = np.sqrt(covariance(fit.slopes, i, i))
+    sd = np.sqrt(covariance(fit.jacobian, i, i))
     fill(0.0, line)
     if alone:
         line[i] = sign * sd
     else:
         for j in range(line.size):
-            add(sign * fit.slopes[j, i] / sd, fit.axes[j], line)
+            add(sign * fit.jacobian[j, i] / sd, fit.axes[j], line)
 
 
 @kernel
@@ -69,15 +67,15 @@ def _follow(joint: Joint, fit: Laplace, line: np.ndarray, distance: float, n_eva
         add(distance, line, fit.trial)
         n_evals[0] += 1
         logp = evaluate(joint, fit.trial)
-        slope = dot(line, joint.row[fit.low.size :])
-        if logp == -np.inf or (not near and slope <= 0 and logp < fit.logp[0] - _HOPELESS):
+        derivative = dot(line, joint.row[fit.low.size :])
+        if logp == -np.inf or (not near and derivative <= 0 and logp < fit.logp[0] - _HOPELESS):
             break
-        if tries and (abs(slope) < _LEVEL or tries == _REFINEMENTS):
+        if tries and (abs(derivative) < _LEVEL or tries == _REFINEMENTS):
             return logp
-        if slope > 0:
-            near, rise = distance, slope
+        if derivative > 0:
+            near, rise = distance, derivative
         elif near:
-            far, fall = distance, slope
+            far, fall = distance, derivative
         if far:
             tries += 1
             distance = near + (far - near) * clip(rise / (rise - fall), _SAFEGUARD, 1 - _SAFEGUARD)
@@ -87,19 +85,23 @@ def _follow(joint: Joint, fit: Laplace, line: np.ndarray, distance: float, n_eva
 
 
 @kernel
-def effort(search: Search, height: float) -> float:
-    """Lines for each draw, at a mode of log density `height`."""
-    usual, surprise = search.usual_height, search.usual_height[0] - height
-    surprised = surprise > 2 * usual[1]
-    usual[0] -= surprise / _HEIGHT_MEMORY
-    usual[1] += (abs(surprise) - usual[1]) / _HEIGHT_MEMORY
-    return (
-        _MOST_EFFORT if surprised else min(LEAST_EFFORT + _EAGERNESS * search.success_rate[0], _MOST_EFFORT)
-    )
+def usual_effort(search: ModeSearch) -> float:
+    """Lines for each draw, by their recent success."""
+    return search.rules.least_lines + search.rules.lines_per_success * search.success_rate[0]
 
 
 @kernel
-def note_search(search: Search, succeeded: bool) -> None:
+def effort(search: ModeSearch, log_peak: float) -> float:
+    """Lines for each draw, at a mode of log density `log_peak`."""
+    usual, surprise = search.usual_height, search.usual_height[0] - log_peak
+    surprised = surprise > 2 * usual[1] and search.rules.searches_on_surprise
+    usual[0] -= surprise / _HEIGHT_MEMORY
+    usual[1] += (abs(surprise) - usual[1]) / _HEIGHT_MEMORY
+    return _MOST_EFFORT if surprised else min(usual_effort(search), _MOST_EFFORT)
+
+
+@kernel
+def note_search(search: ModeSearch, succeeded: bool) -> None:
     search.success_rate[0] += (succeeded - search.success_rate[0]) / _SUCCESS_MEMORY
 
 
@@ -107,7 +109,7 @@ def note_search(search: Search, succeeded: bool) -> None:
 def find_second_mode(
     joint: Joint,
     fit: Laplace,
-    search: Search,
+    search: ModeSearch,
     values: int,
     lines: float,
     n_evals: np.ndarray,
@@ -122,7 +124,7 @@ def find_second_mode(
     for k in range(first, first + min(int(lines + rng.random()), kinds * values)):
         _aim(fit, search.line, k // kinds % values, k % kinds > 1, 1.0 - 2 * (k % 2))
         logp = _follow(joint, fit, search.line, 2 * 2 ** rng.random(), n_evals)
-        found = logp > fit.logp[0] - NEGLIGIBLE
+        found = logp > fit.logp[0] - search.rules.negligible
         note_search(search, found)
         if found and logp > best:
             best = logp
@@ -131,7 +133,7 @@ def find_second_mode(
 
 
 @kernel
-def measure_jump(centre: np.ndarray, axes: np.ndarray, search: Search) -> None:
+def measure_jump(centre: np.ndarray, axes: np.ndarray, search: ModeSearch) -> None:
     """Solve ``other = centre + jump @ axes``."""
     jump = search.jump
     for i in range(len(jump)):
@@ -140,7 +142,7 @@ def measure_jump(centre: np.ndarray, axes: np.ndarray, search: Search) -> None:
 
 
 @kernel
-def swap(target: Target, search: Search, chain: Chain, rng: np.random.Generator) -> bool:
+def swap(target: Target, search: ModeSearch, chain: Chain, rng: np.random.Generator) -> bool:
     """Propose the matching place at the other mode. The map is its own inverse and keeps volume."""
     old, new, jump = chain.current, chain.proposal, search.jump[:, 0]
     side = dot(old.z, jump) / dot(jump, jump)

@@ -5,24 +5,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.decode import new_decoding
-from nsh_pymc._filtering.expand import RESTARTS
-from nsh_pymc._filtering.hypotheses import MAX_DEPTH, new_hypotheses
-from nsh_pymc._filtering.joint import Frame, Joint, as_target
-from nsh_pymc._filtering.laplace import new_laplace
-from nsh_pymc._filtering.learn import COUPLED, Learner
-from nsh_pymc._filtering.lost import Watch
-from nsh_pymc._filtering.merge import new_merging
-from nsh_pymc._filtering.mixture import Dynamics, Mixture
+from nsh_pymc._filtering.belief.hypotheses import MAX_DEPTH, new_hypotheses
+from nsh_pymc._filtering.belief.joint import ChainAxes, Joint, as_target
+from nsh_pymc._filtering.belief.laplace import new_laplace
+from nsh_pymc._filtering.belief.merge import new_merging
+from nsh_pymc._filtering.belief.mixture import Dynamics, GaussianSum
+from nsh_pymc._filtering.learning.em import COUPLED, Learner
 from nsh_pymc._filtering.pinned import pin
-from nsh_pymc._filtering.refine import MOST_SLICES
-from nsh_pymc._filtering.second_mode import Search
-from nsh_pymc._filtering.tracker import History, Memory, Plan, Tracker
+from nsh_pymc._filtering.rules import RULES, Rules
+from nsh_pymc._filtering.update.decode import new_draws
+from nsh_pymc._filtering.update.lost import LossDetector
+from nsh_pymc._filtering.update.modes import ModeSearch
+from nsh_pymc._filtering.update.refine import MOST_SLICES
+from nsh_pymc._filtering.update.workspace import History, Memory, Plan, Workspace
 from nsh_pymc._kernels.state import new_chain
 from nsh_pymc._model.layout import Layout
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._results import DECODERS
+
+AUTO_COMPONENTS = 8
+"""Those of `components="auto"`. They match the exact filter on the benchmarks."""
 
 _WHOLE = {
     "memory.time",
@@ -74,7 +77,7 @@ def sizes_of(step: OneStep, options: Options) -> Sizes:
         hypotheses = components * cases
         if position:
             slices = _SLICE_ROOM * min(_DIMENSIONS_AT_FULL_ROOM / position, 1) ** 2
-            hypotheses *= 2 + RESTARTS * (step.offsets < position)
+            hypotheses *= 2 + Rules().restarts * (step.offsets < position)
             hypotheses += components * max(int(slices), _FEWEST_SLICES) + MOST_SLICES
     return Sizes(
         carried=step.states.size,
@@ -98,18 +101,9 @@ def new_state(step: OneStep, sizes: Sizes) -> tuple[np.ndarray, dict[str, np.nda
         | {"axes": (k, d, d), "score": (k, p), "tangent": (k, d - step.offsets, p)},
         "chain": {"z": (d,)},
         "search": {"success_rate": (1,), "usual_height": (2,)},
-        "watch": {
-            "surprise": (1,),
-            "lead": (1,),
-            "rivals": (1,),
-            "age": (1,),
-            "rival": (c,),
-            "low": (c,),
-            "high": (c,),
-        },
-        "learner": {
-            "steps": (1,),
-        }
+        "watch": dict.fromkeys(("surprise", "lead", "rivals", "age"), (1,))
+        | dict.fromkeys(("rival", "low", "high"), (c,)),
+        "learner": dict.fromkeys(("steps",), (1,))
         | dict.fromkeys(("correlation", "cross_information", "error"), coupled)
         | dict.fromkeys(
             ("scale", "power", "curvature", "squares", "fourths", "information", "variance"), (p,)
@@ -140,15 +134,15 @@ def _dynamics(step: OneStep) -> Dynamics:
     )
 
 
-def new_tracker(
+def new_workspace(
     step: OneStep, options: Options, sizes: Sizes, state: dict[str, np.ndarray], guard: Guard
-) -> Tracker:
-    """A tracker on `state`, which is valid while `guard` lives."""
+) -> Workspace:
+    """A workspace on `state`, which is valid while `guard` lives."""
 
     def lasting(group: str) -> dict[str, np.ndarray]:
         return {k.removeprefix(f"{group}."): part for k, part in state.items() if k.startswith(f"{group}.")}
 
-    d, p = sizes.position, sizes.learned
+    d, p, rules = sizes.position, sizes.learned, pin(RULES)
     joint = Joint(
         model=step.bind(guard, state["memory.data"]),
         mean=np.zeros(sizes.inputs),
@@ -159,8 +153,8 @@ def new_tracker(
         windows=np.zeros((MAX_DEPTH, d + 1)),
         depth=np.zeros(1, np.int64),
     )
-    frame = Frame(origin=np.zeros(d), axes=np.zeros((d, d)), w=np.zeros(d))
-    target, table = as_target(joint, frame)
+    chain_axes = ChainAxes(origin=np.zeros(d), axes=np.zeros((d, d)), w=np.zeros(d))
+    target, table = as_target(joint, chain_axes)
     guard.hold(table)
     plan = Plan(
         target=target,
@@ -178,37 +172,40 @@ def new_tracker(
         halt=guard.halt,
     )
     learner = Learner(
+        rules=rules,
         rate=options.learning_rate,
         columns=step.data.columns(step.roles.learn),
         steer=step.steer,
         array=np.repeat(np.arange(len(step.roles.learn)), [prod(s) for s in step.learned.shapes.values()]),
         pooled=np.zeros((len(step.roles.learn), 2)),
         before=np.zeros(p),
-        nudge=np.zeros(p),
+        perturbation=np.zeros(p),
         unit=np.zeros(p),
         step=np.zeros((p, 1)),
         matrices=np.zeros((3, *state["learner.error"].shape)),
         **lasting("learner"),
     )
+    search = ModeSearch(
+        rules, other=np.zeros(d), jump=np.zeros((d, 1)), line=np.zeros(d), **lasting("search")
+    )
     chain = new_chain(np.zeros(d), d, np.zeros(1, np.int64))  # It never halts, so that steps stay whole.
     return pin(
-        Tracker(
+        Workspace(
+            rules=rules,
             plan=pin(plan),
             memory=pin(Memory(**lasting("memory"))),
             dynamics=pin(_dynamics(step)),
-            belief=pin(Mixture(**lasting("belief"))),
+            belief=pin(GaussianSum(**lasting("belief"))),
             joint=pin(joint),
-            fit=pin(new_laplace(d, step.outputs, sizes.row, step.angles)),
-            found=pin(new_hypotheses(sizes.hypotheses, d, step.outputs, sizes.carried, p)),
-            search=pin(
-                Search(other=np.zeros(d), jump=np.zeros((d, 1)), line=np.zeros(d), **lasting("search"))
-            ),
-            frame=pin(frame),
+            fit=pin(new_laplace(d, step.outputs, sizes.row, step.angles, rules)),
+            hypotheses=pin(new_hypotheses(sizes.hypotheses, d, step.outputs, sizes.carried, p)),
+            search=pin(search),
+            chain_axes=pin(chain_axes),
             chain=chain._replace(current=chain.current._replace(z=state["chain.z"])),
-            draws=pin(new_decoding(options.n, step.outputs, sizes.row, max(step.shown.size, sizes.carried))),
+            draws=pin(new_draws(options.n, step.outputs, sizes.row, max(step.shown.size, sizes.carried))),
             learner=pin(learner),
-            watch=pin(Watch(**lasting("watch"))),
-            merging=pin(new_merging(sizes.hypotheses, np.isin(step.carried, step.angles))),
+            detector=pin(LossDetector(rules=rules, **lasting("watch"))),
+            merging=pin(new_merging(sizes.hypotheses, np.isin(step.carried, step.angles), rules)),
         )
     )
 

@@ -4,31 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.decode import Decoding
-from nsh_pymc._filtering.hypotheses import Hypotheses
-from nsh_pymc._filtering.joint import Frame, Joint
-from nsh_pymc._filtering.laplace import Laplace
-from nsh_pymc._filtering.learn import Learner
-from nsh_pymc._filtering.lost import Watch
+from nsh_pymc._filtering.belief.hypotheses import Hypotheses
+from nsh_pymc._filtering.belief.joint import ChainAxes, Joint
+from nsh_pymc._filtering.belief.laplace import Laplace
+from nsh_pymc._filtering.belief.merge import Merging
+from nsh_pymc._filtering.belief.mixture import Dynamics, GaussianSum
+from nsh_pymc._filtering.learning.em import Learner
 from nsh_pymc._filtering.matrices import wrap
-from nsh_pymc._filtering.merge import Merging
-from nsh_pymc._filtering.mixture import Dynamics, Mixture
-from nsh_pymc._filtering.second_mode import Search
+from nsh_pymc._filtering.rules import Rules
+from nsh_pymc._filtering.update.decode import StepDraws
+from nsh_pymc._filtering.update.lost import LossDetector
+from nsh_pymc._filtering.update.modes import ModeSearch
 from nsh_pymc._kernels.state import Chain
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.target import Target
 
 HANDED_OVER = -1
 """What a loop returns when the other one is to go on. Otherwise it returns the status of its last fit."""
-
-GROSS_MISFIT = 1.0
-"""With `components="auto"`, a misfit above this starts the mixture."""
-
-HOLD, HOLD_AFTER_LOSS = 50, 200
-"""The steps for which `components="auto"` keeps the mixture after it was last needed.
-
-A filter that was lost needs hypotheses that look negligible, so it cannot tell when one would do again.
-"""
 
 
 class Plan(NamedTuple):
@@ -72,22 +64,23 @@ class Memory(NamedTuple):
     forecasting: np.ndarray
 
 
-class Tracker(NamedTuple):
+class Workspace(NamedTuple):
     """It is pinned, as are its parts but the chain."""
 
+    rules: Rules
     plan: Plan
     memory: Memory
     dynamics: Dynamics
-    belief: Mixture
+    belief: GaussianSum
     joint: Joint
     fit: Laplace
-    found: Hypotheses
-    search: Search
-    frame: Frame
+    hypotheses: Hypotheses
+    search: ModeSearch
+    chain_axes: ChainAxes
     chain: Chain
-    draws: Decoding
+    draws: StepDraws
     learner: Learner
-    watch: Watch
+    detector: LossDetector
     merging: Merging
 
 
@@ -120,7 +113,7 @@ def finish(
     plan: Plan,
     memory: Memory,
     learner: Learner,
-    draws: Decoding,
+    draws: StepDraws,
     angles: np.ndarray,
     log_evidence: float,
     history: History,

@@ -1,4 +1,4 @@
-"""Cutting a hypothesis that is not Gaussian into slices.
+"""Splitting a hypothesis that is not Gaussian into slices.
 
 Gaussian windows at even spacing along a line sum to a constant. So the target times each window is a slice
 of the target, and the slices add up to the whole. Each is narrow enough to be nearly Gaussian, and is fitted
@@ -7,10 +7,10 @@ afresh. Together they integrate the worst direction on a grid, and the rest by L
 
 import numpy as np
 
-from nsh_pymc._filtering.hypotheses import Hypotheses, move
-from nsh_pymc._filtering.laplace import Laplace
+from nsh_pymc._filtering.belief.hypotheses import Hypotheses, move
+from nsh_pymc._filtering.belief.laplace import Laplace
 from nsh_pymc._filtering.matrices import add_outer, clear, fill
-from nsh_pymc._filtering.second_mode import Search
+from nsh_pymc._filtering.update.modes import ModeSearch
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, copy, dot, project, solve
 
@@ -18,23 +18,23 @@ from nsh_pymc._native.linalg import add, cholesky, copy, dot, project, solve
 # and hold 99.9% of its mass.
 _SPACING = 6**0.5
 _POWER_ITERATIONS = 8
-_EVERY_DIRECTION = 0.01  # The share of the misfit given to each, for a target that is odd but not skewed.
+_EVERY_DIRECTION = 0.01  # Each axis's share of the non-Gaussianity, for a target with no skew.
 
 
 @kernel
-def _direction(found: Hypotheses, h: int, offsets: int, work: np.ndarray, out: np.ndarray) -> None:
+def _direction(hypotheses: Hypotheses, h: int, offsets: int, work: np.ndarray, out: np.ndarray) -> None:
     """The unit vector, along the axes, in which the target is least Gaussian.
 
     One in which the prior's variance is all left counts double. What the observation has pinned down gains
-    less from a cut: with a bearing, it is the range that must be cut.
+    less from a split: with a bearing, it is the range that must be split.
     """
-    axes, skew, d = found.axes[h], found.skew[h], out.size
+    axes, skew, d = hypotheses.axes[h], hypotheses.skew[h], out.size
     for j in range(d):
         out[j] = 1 + j / d
     for _ in range(_POWER_ITERATIONS):
         project(skew, out, work)
         for j in range(d):
-            out[j] *= dot(skew[j], skew[j]) + _EVERY_DIRECTION * found.misfit[h] ** 2
+            out[j] *= dot(skew[j], skew[j]) + _EVERY_DIRECTION * hypotheses.non_gaussianity[h] ** 2
         for j in range(d):
             add(work[j], skew[j], out)
         fill(0.0, work)
@@ -48,14 +48,16 @@ def _direction(found: Hypotheses, h: int, offsets: int, work: np.ndarray, out: n
 
 
 @kernel
-def middle_slice(found: Hypotheses, h: int, width: float, offsets: int, fit: Laplace, search: Search) -> None:
+def middle_slice(
+    hypotheses: Hypotheses, h: int, width: float, offsets: int, fit: Laplace, search: ModeSearch
+) -> None:
     """Write a first guess at it after the last hypothesis. The window's sd is `width` times that of `h`.
 
     `search.line` is left holding the expected stride from one slice to the next. `fit` is scratch.
     """
-    direction, stride, normal, new = fit.force, search.line, search.jump, found.used[0]
-    d, axes, window = direction.size, found.axes[h], found.windows[new, found.depth[h]]
-    _direction(found, h, offsets, stride, direction)
+    direction, stride, normal, new = fit.work, search.line, search.jump, hypotheses.used[0]
+    d, axes, window = direction.size, hypotheses.axes[h], hypotheses.windows[new, hypotheses.depth[h]]
+    _direction(hypotheses, h, offsets, stride, direction)
     fill(0.0, stride)
     clear(fit.curvature)
     for j in range(d):
@@ -64,18 +66,18 @@ def middle_slice(found: Hypotheses, h: int, width: float, offsets: int, fit: Lap
     solve(axes, normal)
     add_outer(width**-2, direction, direction, fit.curvature)
     cholesky(fit.curvature, fit.factor)
-    move(found, h, new)
+    move(hypotheses, h, new)
     copy(normal[:, 0], window)
-    window[d] = dot(found.centre[h], window)
-    found.depth[new] += 1
-    found.log_prior[new] += np.log(_SPACING / np.sqrt(2 * np.pi))
-    solve(fit.factor, found.axes[new])
+    window[d] = dot(hypotheses.centre[h], window)
+    hypotheses.depth[new] += 1
+    hypotheses.log_prior[new] += np.log(_SPACING / np.sqrt(2 * np.pi))
+    solve(fit.factor, hypotheses.axes[new])
 
 
 @kernel
-def next_slice(found: Hypotheses, last: int, side: float, stride: np.ndarray) -> None:
+def next_slice(hypotheses: Hypotheses, last: int, side: float, stride: np.ndarray) -> None:
     """Write a first guess at the neighbour of slice `last` after the last hypothesis."""
-    new = found.used[0]
-    move(found, last, new)
-    found.windows[new, found.depth[new] - 1, stride.size] += side * _SPACING
-    add(side, stride, found.centre[new])
+    new = hypotheses.used[0]
+    move(hypotheses, last, new)
+    hypotheses.windows[new, hypotheses.depth[new] - 1, stride.size] += side * _SPACING
+    add(side, stride, hypotheses.centre[new])

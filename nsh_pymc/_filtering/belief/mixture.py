@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.joint import Joint
+from nsh_pymc._filtering.belief.joint import Joint
 from nsh_pymc._filtering.matrices import copy_rows, fill
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, copy, dot, project
 
 
-class Mixture(NamedTuple):
+class GaussianSum(NamedTuple):
     """The first `used` components: ``mean + factor @ u`` for standard normal u, in the discrete `regime`.
 
     `axes` are those of the component's last fit, with which its next one starts. For learning, the scores of
@@ -64,7 +64,7 @@ def predict(dynamics: Dynamics, state: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def set_prior(dynamics: Dynamics, belief: Mixture, k: int, joint: Joint) -> None:
+def set_prior(dynamics: Dynamics, belief: GaussianSum, k: int, joint: Joint) -> None:
     """Make component `k` the joint's prior, by Kalman's prediction if the dynamics are linear."""
     matrix, work, factor = dynamics.matrix, dynamics.work, belief.factor[k]
     predict(dynamics, belief.mean[k], joint.mean)

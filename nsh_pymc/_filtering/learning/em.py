@@ -14,28 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.hypotheses import Hypotheses
-from nsh_pymc._filtering.joint import Joint, evaluate
-from nsh_pymc._filtering.laplace import Laplace, covariance
+from nsh_pymc._filtering.belief.hypotheses import Hypotheses
+from nsh_pymc._filtering.belief.joint import Joint, evaluate
+from nsh_pymc._filtering.belief.laplace import Laplace, covariance
+from nsh_pymc._filtering.belief.mixture import GaussianSum
 from nsh_pymc._filtering.matrices import clear, clip, fill
-from nsh_pymc._filtering.mixture import Mixture
+from nsh_pymc._filtering.rules import Rules
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, dot, solve, solve_transposed
 
 COUPLED = 16
 """Up to this many parameters, steps and standard errors allow for the correlation between their scores."""
 
-RETREATS = 6
-"""A step that makes the model invalid is halved, and at this attempt undone."""
-
-_MEMORY = 0.95  # Of the earlier scores, per step.
 _NUDGE = 1e-3  # The span of finite differences, relative to a step that would matter.
+_LONGEST_STEP = 0.1  # In units of a parameter's size, beyond which its curvature says little.
 _FIRST_GAIN, _GAIN_STEPS, _GAIN_DECAY = 0.2, 25, 0.85  # A power in (1/2, 1], as Robbins and Monro require.
-_BOLD_GAIN = 0.01  # Above this gain steps are plain EM's, as bolder ones can drive an sd to 0 for good.
-_PRIOR_PRECISION = 10.0  # Of a parameter before any data, in units of its size.
-_LONGEST_STEP = 0.1  # In the same units.
-_INFORMATIVE_STEPS = 10.0  # What is borrowed falls by a factor of e with each so many.
-_RIDGE, _RIDGE_STEPS = 0.03, 30  # Correlations are halved while they rest on this many steps a parameter.
 
 
 class Learner(NamedTuple):
@@ -47,6 +40,7 @@ class Learner(NamedTuple):
     in. The rest is scratch.
     """
 
+    rules: Rules
     rate: float
     columns: np.ndarray
     steer: np.ndarray
@@ -63,7 +57,7 @@ class Learner(NamedTuple):
     variance: np.ndarray
     error: np.ndarray
     before: np.ndarray
-    nudge: np.ndarray
+    perturbation: np.ndarray
     unit: np.ndarray
     step: np.ndarray
     matrices: np.ndarray
@@ -76,12 +70,12 @@ def _size(learner: Learner, i: int) -> float:
 
 
 @kernel
-def choose_nudges(learner: Learner, data: np.ndarray, rng: np.random.Generator) -> None:
+def choose_perturbations(learner: Learner, data: np.ndarray, rng: np.random.Generator) -> None:
     """Random signs let one difference estimate every curvature at once (Spall 1992)."""
     for i in range(learner.columns.size):
         learner.before[i] = data[learner.columns[i]]
         span = _NUDGE / np.sqrt(learner.curvature[i] + _size(learner, i) ** -2.0)
-        learner.nudge[i] = span if rng.random() < 0.5 else -span
+        learner.perturbation[i] = span if rng.random() < 0.5 else -span
 
 
 @kernel
@@ -94,22 +88,22 @@ def measure_shift(
     shift: np.ndarray,
     n_evals: np.ndarray,
 ) -> None:
-    """Fill `shift` (state, parameter), the slope of the carried state at the mode."""
+    """Fill `shift` (state, parameter), the derivative of the carried state at the mode."""
     for i in range(learner.columns.size):
         if learner.steer[i] and len(joint.tangent):
-            data[learner.columns[i]] += learner.nudge[i]
+            data[learner.columns[i]] += learner.perturbation[i]
             n_evals[0] += 1
             evaluate(joint, fit.centre)
             data[learner.columns[i]] = learner.before[i]
             for j in range(carried.size):
-                shift[j, i] = (joint.row[carried[j]] - fit.row[carried[j]]) / learner.nudge[i]
+                shift[j, i] = (joint.row[carried[j]] - fit.row[carried[j]]) / learner.perturbation[i]
 
 
 @kernel
 def _decorrelate(learner: Learner, scores: np.ndarray, fresh: float) -> None:
     """Divide `step` by the correlation of the scores, which is shrunk while it rests on few steps."""
     correlation, factor, power = learner.correlation, learner.matrices[0], learner.power
-    ridge = _RIDGE + _RIDGE_STEPS * fresh * len(factor)
+    ridge = learner.rules.ridge + learner.rules.ridge_steps * fresh * len(factor)
     for i in range(len(factor)):
         for j in range(i + 1):
             product = scores[i] * scores[j] / np.sqrt(power[i] * power[j])
@@ -137,7 +131,12 @@ def _track_errors(learner: Learner, scores: np.ndarray, gain: float, fresh: floa
     That is the mean square of the fit's `scores`. Those of the draws would add their Monte Carlo noise to it.
     """
     unit, change, error, cross = learner.unit, learner.step[:, 0], learner.error, learner.cross_information
-    factor, kept, work, cap = learner.matrices[0], learner.matrices[1], learner.matrices[2], learner.nudge
+    factor, kept, work, cap = (
+        learner.matrices[0],
+        learner.matrices[1],
+        learner.matrices[2],
+        learner.perturbation,
+    )
     for i in range(unit.size if np.isfinite(dot(scores, scores)) else 0):
         learner.information[i] += fresh * (scores[i] ** 2 - learner.information[i])
         for j in range(len(cross)):
@@ -178,7 +177,8 @@ def _borrowed(learner: Learner, i: int) -> float:
     """Informative steps are counted by Kish's effective sample size, with squared scores for weights."""
     total, size = learner.pooled[learner.array[i], 0], learner.pooled[learner.array[i], 1]
     steps = learner.squares[i] ** 2 / learner.fourths[i] if 0 < learner.fourths[i] < np.inf else 0.0
-    return np.exp(-steps / _INFORMATIVE_STEPS) * total / size if size > 1 else 0.0
+    decay = learner.rules.informative_steps
+    return np.exp(-steps / decay) * total / size if size > 1 and decay else 0.0
 
 
 @kernel
@@ -192,30 +192,35 @@ def improve(
     data: np.ndarray,
     n_evals: np.ndarray,
 ) -> None:
-    """Move the parameters, given the outputs' `mean`, that of the `fitted` Gaussians, and a draw's `row`."""
+    """Move the parameters, given the outputs' `mean`, that of the `fitted` Gaussians, and a draw's `row`.
+
+    The step is gain · D R⁻¹ D s, for the mean score s (parameter,), the scores' correlation R, and the
+    diagonal D = `unit` of each parameter's information to the power -1/2.
+    """
     columns, power, curvature, time = learner.columns, learner.power, learner.curvature, learner.steps[0]
     for i in range(columns.size):
-        data[columns[i]] += learner.nudge[i]
+        data[columns[i]] += learner.perturbation[i]
     n_evals[0] += 1
     evaluate(joint, w)
     first = mean.size - columns.size
     scores = mean[first:]
     gain = min(learner.rate * _FIRST_GAIN / (1 + time / _GAIN_STEPS) ** _GAIN_DECAY, 1.0)
-    fresh, caution = max(1 / (time + 1), gain / 2), 1 + gain / _BOLD_GAIN
+    fresh, caution = max(1 / (time + 1), gain / 2), 1 + gain / learner.rules.bold_gain
     _pool(learner)
     for i in range(columns.size):
-        bend = abs((joint.row[first + i] - row[first + i]) / learner.nudge[i])
+        bend = abs((joint.row[first + i] - row[first + i]) / learner.perturbation[i])
         learner.unit[i] = learner.step[i, 0] = 0.0
         if np.isfinite(scores[i] ** 2 + bend):
-            # Only a huge score may shorten its own step, or every sd would be pulled toward 0.
-            information = min(caution * power[i], curvature[i])
+            earlier = min(caution * power[i], curvature[i])
             power[i] += fresh * (scores[i] ** 2 - power[i])
             curvature[i] += fresh * (bend - curvature[i])
-            information = max(information, min(caution * power[i], curvature[i]) / 2)
+            information = min(caution * power[i], curvature[i])
+            if learner.rules.lags_information:
+                information = max(earlier, information / 2)
             learner.squares[i] += scores[i] ** 2
             learner.fourths[i] += scores[i] ** 4
-            prior = _PRIOR_PRECISION / ((time + 1) * _size(learner, i) ** 2) + _borrowed(learner, i)
-            learner.unit[i] = 1 / np.sqrt(information + prior)
+            prior = learner.rules.prior_precision / ((time + 1) * _size(learner, i) ** 2)
+            learner.unit[i] = 1 / np.sqrt(information + prior + _borrowed(learner, i))
             learner.step[i, 0] = scores[i] * learner.unit[i]
     _decorrelate(learner, scores, fresh)
     for i in range(columns.size):
@@ -230,26 +235,30 @@ def improve(
 def retreat(learner: Learner, attempt: int, data: np.ndarray) -> None:
     for i in range(learner.columns.size):
         column, before = learner.columns[i], learner.before[i]
-        data[column] = before if attempt == RETREATS - 1 else (before + data[column]) / 2
+        data[column] = before if attempt == learner.rules.retreats - 1 else (before + data[column]) / 2
 
 
 @kernel
-def carry_scores(found: Hypotheses, carried: np.ndarray, mean: np.ndarray, belief: Mixture) -> None:
+def carry_scores(
+    rules: Rules, hypotheses: Hypotheses, carried: np.ndarray, mean: np.ndarray, belief: GaussianSum
+) -> None:
     """Regress the scores, whose overall mean ends `mean`, on each component of the new belief."""
     learned = belief.score.shape[1]
     first = mean.size - learned
     for k in range(belief.used[0]):
         fill(0.0, belief.score[k])
         clear(belief.tangent[k])
-    for h in range(found.used[0]):
-        k = found.owner[h]
-        weight = _MEMORY * np.exp(found.log_weight[h] - belief.log_weight[k])
+    for h in range(hypotheses.used[0]):
+        k = hypotheses.component[h]
+        weight = rules.score_memory * np.exp(hypotheses.log_weight[h] - belief.log_weight[k])
         for i in range(learned):
-            excess = found.mean[h, first + i] - mean[first + i] if found.used[0] > 1 else 0.0
+            excess = hypotheses.mean[h, first + i] - mean[first + i] if hypotheses.used[0] > 1 else 0.0
             belief.score[k, i] += weight * excess if np.isfinite(excess) else 0.0
             for j in range(belief.tangent.shape[1]):
-                slope = covariance(found.slopes[h], carried[j], first + i) + found.shift[h, j, i]
-                slope += excess * (found.mean[h, carried[j]] - belief.mean[k, j])
-                belief.tangent[k, j, i] += weight * slope if np.isfinite(slope) else 0.0
+                derivative = (
+                    covariance(hypotheses.jacobian[h], carried[j], first + i) + hypotheses.shift[h, j, i]
+                )
+                derivative += excess * (hypotheses.mean[h, carried[j]] - belief.mean[k, j])
+                belief.tangent[k, j, i] += weight * derivative if np.isfinite(derivative) else 0.0
     for k in range(belief.used[0] if belief.tangent.shape[1] else 0):
         solve(belief.factor[k], belief.tangent[k])

@@ -1,0 +1,8 @@
+"""Learning the `pm.Data` parameters of a one-step model.
+
+By Fisher's identity, the gradient of the log evidence is the posterior mean of the score, which is the
+gradient of the joint log density. The compiled model returns each step's score, and the belief carries the
+regression of all earlier scores on the state, so that one forward pass gives that gradient step by step.
+
+`em` follows it online.
+"""

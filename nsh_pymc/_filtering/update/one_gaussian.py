@@ -1,0 +1,206 @@
+"""The loop over time steps while the belief is one Gaussian: fit, continue the chain, decode, and learn."""
+
+import numpy as np
+
+from nsh_pymc._filtering.belief.hypotheses import GAUSSIAN, summarise
+from nsh_pymc._filtering.belief.joint import evaluate
+from nsh_pymc._filtering.belief.laplace import FOUND, UNBOUNDED, covariance, locate
+from nsh_pymc._filtering.belief.mixture import set_prior
+from nsh_pymc._filtering.learning.em import (
+    carry_scores,
+    choose_perturbations,
+    improve,
+    measure_shift,
+    retreat,
+)
+from nsh_pymc._filtering.matrices import clip, copy_rows, fill, gather, wrap
+from nsh_pymc._filtering.update.decode import decode, decoded_covariance, decoded_sd
+from nsh_pymc._filtering.update.lost import admit_rival, observe
+from nsh_pymc._filtering.update.modes import effort, find_second_mode, measure_jump
+from nsh_pymc._filtering.update.sampling import adapt_step, draw, raw_axes
+from nsh_pymc._filtering.update.workspace import (
+    HANDED_OVER,
+    History,
+    Workspace,
+    finish,
+)
+from nsh_pymc._kernels.state import refresh
+from nsh_pymc._native.jit import jit, kernel
+from nsh_pymc._native.linalg import cholesky, combine, copy, dot
+
+_CORRELATION_MEMORY = 50  # In steps.
+_LARGEST_CORRELATION = 0.9  # Beyond it the thesis's weights rest on the two end draws.
+
+
+@kernel
+def _second_mode(workspace: Workspace, rng: np.random.Generator) -> float:
+    """Its log density, or -inf if none is found. If it is the higher, the two change places."""
+    plan, joint, fit = workspace.plan, workspace.joint, workspace.fit
+    search, n_evals = workspace.search, workspace.chain.n_evals
+    if plan.raw or fit.angles.size:
+        return -np.inf
+    lines, first = len(workspace.draws.rows) * effort(search, fit.logp[0]), fit.logp[0]
+    second = find_second_mode(joint, fit, search, plan.values, lines, n_evals, rng)
+    if second > first:
+        for j in range(fit.centre.size):
+            fit.centre[j], search.other[j] = search.other[j], fit.centre[j]
+        copy_rows(fit.axes, workspace.chain_axes.axes)
+        second = first
+        if locate(joint, fit, 1, n_evals, rng) != FOUND:  # It is a spike of no width, so go back.
+            copy_rows(workspace.chain_axes.axes, fit.axes)
+            copy(search.other, fit.centre)
+            locate(joint, fit, 1, n_evals, rng)
+            return -np.inf
+    if second > -np.inf:
+        measure_jump(fit.centre, fit.axes, search)
+    return second
+
+
+@kernel
+def _resume_chain(workspace: Workspace, rng: np.random.Generator) -> None:
+    """Put the chain where it was relative to the last fit, unless that is now far out in a tail."""
+    plan, fit, chain_axes, chain = workspace.plan, workspace.fit, workspace.chain_axes, workspace.chain
+    z = chain.current.z
+    copy(fit.centre, chain_axes.origin)
+    copy_rows(fit.axes, chain_axes.axes)
+    if plan.raw:
+        raw_axes(fit, chain_axes, workspace.memory.last, z, rng)
+    elif dot(z, z) > (np.sqrt(z.size) + workspace.rules.stranded) ** 2:
+        fill(0.0, z)
+    refresh(plan.target, chain, True)
+    if not chain.current.logp[0] > (
+        -np.inf if plan.raw else fit.logp[0] - dot(z, z) / 2 - workspace.rules.stranded
+    ):
+        copy(fit.centre, chain_axes.origin)
+        fill(0.0, z)
+        refresh(plan.target, chain, True)
+
+
+@kernel
+def _decode(workspace: Workspace, history: History, t: int) -> None:
+    """Turn the draws into the moments to report and the next belief."""
+    plan, memory, fit = workspace.plan, workspace.memory, workspace.fit
+    draws, belief = workspace.draws, workspace.belief
+    beta, correlation = decode(fit, draws, plan.values, plan.decoder, memory.correlation[0])
+    change = (correlation - memory.correlation[0]) / min(memory.time[0] + 2, _CORRELATION_MEMORY)
+    memory.correlation[0] = clip(memory.correlation[0] + change, -_LARGEST_CORRELATION, _LARGEST_CORRELATION)
+    for i in range(plan.reported.size):
+        history.sd[t, i] = decoded_sd(fit, draws, beta, plan.reported[i])
+    last, shown = draws.rows[len(draws.rows) - 1], history.covariance[t]
+    copy(last[: plan.values], memory.last)
+    for k in range(fit.angles.size):
+        draws.mean[fit.angles[k]] = wrap(draws.mean[fit.angles[k]])
+
+    decoded_covariance(fit, draws, beta, plan.shown, shown)
+    component, size, same = history.components[0, t], plan.shown.size, plan.shown.size == plan.carried.size
+    component[0] = history.n_components[t] = 1
+    for i in range(size):
+        component[2 + i], component[2 + size + i] = draws.mean[plan.shown[i]], np.sqrt(shown[i, i])
+        same = same and plan.shown[i] == plan.carried[i]
+    propagate = len(workspace.joint.tangent) > 0
+    gather(draws.mean if propagate else last, plan.carried, belief.mean[0])
+    copy_rows(fit.axes, belief.axes[0])
+    if propagate and same:
+        cholesky(shown, belief.factor[0])
+    elif propagate:
+        decoded_covariance(fit, draws, beta, plan.carried, belief.factor[0])
+        cholesky(belief.factor[0], belief.factor[0])
+        for i in range(plan.carried.size):
+            fill(0.0, belief.factor[0, i, i + 1 :])
+
+
+@kernel
+def _learn(workspace: Workspace, rng: np.random.Generator) -> None:
+    joint, fit, learner = workspace.joint, workspace.fit, workspace.learner
+    chain_axes, draws = workspace.chain_axes, workspace.draws
+    data, n_evals, carried = workspace.memory.data, workspace.chain.n_evals, workspace.plan.carried
+    choose_perturbations(learner, data, rng)
+    measure_shift(joint, fit, learner, carried, data, workspace.hypotheses.shift[0], n_evals)
+    combine(chain_axes.origin, workspace.chain.current.z, chain_axes.axes, chain_axes.w)
+    last = draws.rows[len(draws.rows) - 1]
+    improve(joint, learner, draws.mean, workspace.hypotheses.mean[0], chain_axes.w, last, data, n_evals)
+    for attempt in range(workspace.rules.retreats):
+        n_evals[0] += 1
+        if evaluate(joint, fit.centre) > -np.inf:
+            break
+        retreat(learner, attempt, data)
+    carry_scores(workspace.rules, workspace.hypotheses, carried, draws.mean, workspace.belief)
+
+
+@jit
+def advance(
+    workspace: Workspace,
+    rng: np.random.Generator,
+    series: np.ndarray,
+    columns: np.ndarray,
+    history: History,
+    start: int,
+) -> int:
+    """Filter the rows of `series` from `start` on, as ``data[columns]``. Return FOUND, or why it stopped."""
+    return _advance(workspace, rng, series, columns, history, start)
+
+
+@kernel
+def _advance(
+    workspace: Workspace,
+    rng: np.random.Generator,
+    series: np.ndarray,
+    columns: np.ndarray,
+    history: History,
+    start: int,
+) -> int:
+    plan, memory, dynamics, belief = workspace.plan, workspace.memory, workspace.dynamics, workspace.belief
+    joint, fit, hypotheses = workspace.joint, workspace.fit, workspace.hypotheses
+    chain, draws, learner, detector = workspace.chain, workspace.draws, workspace.learner, workspace.detector
+    n, n_evals = len(draws.rows), chain.n_evals
+    for t in range(start, len(series)):
+        if plan.halt[0]:
+            break
+        if memory.hold[0]:
+            return HANDED_OVER
+        for i in range(columns.size):
+            memory.data[columns[i]] = series[t, i]
+        set_prior(dynamics, belief, 0, joint)
+        fill(0.0, fit.centre)
+        copy_rows(belief.axes[0], fit.axes)
+        status = locate(joint, fit, workspace.rules.starts, n_evals, rng)
+        if status != FOUND:
+            return status
+        narrowed = fit.narrowed[0]
+        second = _second_mode(workspace, rng)
+        hypotheses.used[0], hypotheses.log_prior[0] = 1, 0.0
+        hypotheses.parent[0] = hypotheses.component[0] = 0
+        summarise(joint, fit, plan.values, hypotheses, 0)
+        memory.non_gaussian[0] |= hypotheses.non_gaussianity[0] > GAUSSIAN
+        if plan.auto and (
+            (second > -np.inf and workspace.rules.second_mode_starts_mixture)
+            or hypotheses.non_gaussianity[0] > workspace.rules.gross
+        ):
+            memory.hold[0] = workspace.rules.hold
+            return HANDED_OVER
+        if plan.auto and narrowed and hypotheses.non_gaussianity[0] > GAUSSIAN:
+            memory.hold[0] = 1  # The other loop looks further, and goes on only if it finds something.
+            return HANDED_OVER
+        log_evidence = hypotheses.log_weight[0] + np.log1p(np.exp(second - fit.logp[0]))
+        hypotheses.log_weight[0] = 0.0
+
+        _resume_chain(workspace, rng)
+        total = draw(workspace, second > -np.inf, draws.rows, history.diverging[t], rng)
+        history.step_size[t], history.acceptance_rate[t] = memory.step_size[0], total / n
+        adapt_step(workspace.rules, plan, memory, total / n, n)
+        _decode(workspace, history, t)
+        for i in range(plan.carried.size):
+            if not np.isfinite(
+                belief.mean[0, i] + covariance(fit.jacobian, plan.carried[i], plan.carried[i])
+            ):
+                return UNBOUNDED
+        if not memory.forecasting[0]:
+            if learner.columns.size:
+                _learn(workspace, rng)
+            history.lost[t] = observe(detector, hypotheses, belief, dynamics, joint, plan.carried, n_evals)
+        if history.lost[t] and memory.non_gaussian[0] and len(joint.tangent) and not plan.raw:
+            memory.hold[0] = workspace.rules.hold * plan.auto
+            admit_rival(detector, belief, 0)
+        history.n_evals[t], n_evals[0] = n_evals[0], 0
+        finish(plan, memory, learner, draws, fit.angles, log_evidence, history, t)
+    return FOUND

@@ -151,17 +151,16 @@ def _learned_from(start: tuple[float, float, float]) -> list[Case]:
     return [autoregression(start, series) for series in range(6)]
 
 
-_WALKS = tasks.outliers, traps.kinked, traps.bounded, traps.jumps
+_WALKS = traps.kinked, traps.bounded, traps.jumps
 CASES: dict[str, Callable[[], list[Case]]] = {
     "growth": partial(against_particles, tasks.growth, 12),
     "bearings": partial(against_particles, tasks.bearings, 12, 300_000),
     "lorenz": partial(against_particles, tasks.lorenz, 2),
     "corridor": partial(against_particles, traps.corridor, 8, 10_000),
+    "outliers": partial(against_particles, tasks.outliers, 4),
     **{make.__name__: partial(against_particles, make, 4) for make in _WALKS},
-    **{
-        f"{make.__name__}, 1 Gaussian": partial(against_particles, make, 12, 5000, components=1)
-        for make in _WALKS
-    },
+    **{f"{make.__name__}, 1 Gaussian": partial(against_particles, make, 4, components=1) for make in _WALKS},
+    "outliers, 1 Gaussian": partial(against_particles, tasks.outliers, 12, components=1),
     **{f"volatility, n={n}": partial(against_particles, tasks.volatility, 1, 5000, n=n) for n in (1, 10)},
     "kidnapped": partial(_seen_by, traps.kidnapped, 12),
     "poisson": partial(_seen_by, lambda _: tasks.poisson_dynamics(10)[0], 1),

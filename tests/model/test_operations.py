@@ -184,6 +184,16 @@ def test_a_loop_follows_its_data_with_code_that_does_not_grow(monkeypatch, no_ca
     assert len(lines) == 2 and lines[1] < 1.2 * lines[0]
 
 
+@pytest.mark.parametrize("width", [2, 24])
+def test_a_sequence_that_is_too_short_is_refused(width):
+    rows = pytensor.shared(DATA[:15, :width])
+    compare = comparison(
+        lambda x: pytensor.scan(pt.mul, [rows], [x[:width]], n_steps=20, return_updates=False)
+    )
+    with pytest.raises(ValueError, match="shorter sequence"):
+        compare.at(DATA[0, :24])
+
+
 @pytest.mark.parametrize("shape", [0.01, 0.7, 3, 400])
 def test_gradients_in_the_shape_of_incomplete_functions(evaluate, shape):
     """The derivative of log P is the mean of the score within the tail, here by quadrature."""

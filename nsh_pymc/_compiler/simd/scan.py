@@ -46,6 +46,10 @@ def scan(tensors: Tensors, run: Callable[..., list[Array]], op: Any, inputs: Seq
         return run(op.inner_outputs, dict(zip(op.inner_inputs, given, strict=True)))
 
     sequences = op.outer_seqs(inputs)
+    if any(shape_of(sequence)[0] < steps for sequence in sequences):
+        raise ValueError(
+            f"A scan of {steps} steps has a shorter sequence: do its data have matching lengths?"
+        )
     widths = [prod(shape_of(sequence)[1:]) for sequence in sequences]
     widths += [prod(shape_of(past)) for history in histories for past in history]
     is_real = all(output.dtype == "float64" for output in op.inner_outputs)

@@ -9,12 +9,13 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
+from pytensor.tensor.variable import TensorVariable
 from pytensor.xtensor.type import XTensorType
 
 _SNAPSHOTS: WeakKeyDictionary[Variable, tuple[bytes, np.ndarray]] = WeakKeyDictionary()
 
 
-def is_data(variable: Any) -> bool:
+def is_data(variable: Variable) -> bool:
     """Whether it is a shared dense array, such as `pm.Data` makes."""
     return isinstance(variable, SharedVariable) and isinstance(variable.type, TensorType | XTensorType)
 
@@ -40,7 +41,7 @@ def snapshot(variable: Any) -> np.ndarray:
 class Watch:
     """Counts the changes to some shared variables."""
 
-    def __init__(self, variables: Iterable[Any]) -> None:
+    def __init__(self, variables: Iterable[TensorVariable]) -> None:
         self._seen = {v: snapshot(v) for v in variables}
         self._count = 0
 

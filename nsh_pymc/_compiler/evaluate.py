@@ -34,7 +34,7 @@ def perform(node: Apply, *inputs: Any) -> list[Any]:
     return [value for (value,) in outputs]
 
 
-def lowered(graphs: Any) -> list[Any]:
+def lowered(graphs: Sequence[Variable]) -> list[Variable]:
     """The graphs, with plain tensors in place of the labelled ones of `pymc.dims`, which cannot be run."""
     if not any(isinstance(v.type, XTensorType) for v in ancestors(graphs)):
         return list(graphs)

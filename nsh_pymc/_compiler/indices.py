@@ -27,11 +27,11 @@ class _Use(NamedTuple):
     lengths: tuple[Variable, ...]
 
     @property
-    def graphs(self) -> list[Any]:
+    def graphs(self) -> list[Variable]:
         return [self.node.inputs[self.position], *self.lengths]
 
 
-def _uses(graphs: Sequence[Any]) -> Iterator[_Use]:
+def _uses(graphs: Sequence[Variable]) -> Iterator[_Use]:
     nodes: list[Any] = [node for node in toposort(graphs) if isinstance(node.op, BaseSubtensor)]
     for node, shape in zip(nodes, shapes_of([node.inputs[0] for node in nodes]), strict=True):
         first, axis = 1 + isinstance(node.op, IncSubtensor | AdvancedIncSubtensor), 0

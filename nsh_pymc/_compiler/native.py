@@ -87,7 +87,7 @@ class Native:
         gradient_size: int | None = None,
         note: str | None = None,
         points: np.ndarray | None = None,
-        original: Sequence[Any] | None = None,
+        original: Sequence[Variable] | None = None,
     ) -> None:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             raise RuntimeError(
@@ -251,7 +251,7 @@ def _data_in(graphs: Sequence[Variable]) -> list[Any]:
     return shared
 
 
-def _in_doubles(graphs: Sequence[Any]) -> list[Any]:
+def _in_doubles(graphs: Sequence[Variable]) -> list[Variable]:
     return lowered([pt.as_tensor(graph).astype("float64") for graph in graphs])
 
 

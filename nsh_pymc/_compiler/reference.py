@@ -107,7 +107,7 @@ class _Run:
         except Exception as error:  # A user's op may raise anything.
             raise ValueError(f"{node.op} has no value here.") from error
 
-    def _scan(self, op: Any, inputs: list[Any]) -> list[np.ndarray]:
+    def _scan(self, op: Scan, inputs: list[Any]) -> list[np.ndarray]:
         states = [np.array(buffer) for buffer in (*op.outer_mitsot(inputs), *op.outer_sitsot(inputs))]
         sequences, constants, taps = op.outer_seqs(inputs), op.outer_non_seqs(inputs), op.info.tap_array
         others = []

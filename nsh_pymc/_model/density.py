@@ -16,6 +16,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorLike
 
 from nsh_pymc._compiler.check import points_near
 from nsh_pymc._compiler.data import Watch, data_of
@@ -48,7 +49,7 @@ class Density:
     """Whether it is of use even if nothing moves."""
 
     def __init__(
-        self, model: pm.Model, variables: Sequence[Any] | None = None, *, rewrites: bool = True
+        self, model: pm.Model, variables: Sequence[Variable] | None = None, *, rewrites: bool = True
     ) -> None:
         self.model, self.rewrites, self._definition = model, rewrites, _definition(model)
         chosen = model.value_vars if variables is None else get_value_vars_from_user_vars(variables, model)
@@ -147,7 +148,7 @@ class Density:
     def _leaves(self) -> list[Any]:
         return [v for v in ancestors([self._logp]) if v.owner is None and v not in self.variables]
 
-    def native(self, x: Variable, scalar: Any, vector: Any = (), **options: Any) -> Native:
+    def native(self, x: Variable, scalar: TensorLike, vector: Any = (), **options: Any) -> Native:
         """A function of the flat vector, which is checked near the initial point. See `Native`."""
         is_real = np.repeat(["float" in v.dtype for v in self.variables], np.diff(self._ends, prepend=0))
         points = points_near(self.any_point(), is_real)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.basic import Variable
 
 from nsh_pymc._model.layout import Layout
 from nsh_pymc._model.step_graphs import evaluate, is_constant
@@ -19,7 +20,7 @@ def discrete_variables(model: pm.Model) -> list[Any]:
     return [rv for rv in model.free_RVs if np.dtype(rv.dtype).kind in "biu"]
 
 
-def _support(rv: Any) -> range:
+def _support(rv: Variable) -> range:
     op = rv.owner.op
     parameters: Any = op.dist_params(rv.owner) if hasattr(op, "dist_params") else ()
     if isinstance(op, pm.Bernoulli):

@@ -16,7 +16,7 @@ class Layout:
             self.slices[name] = slice(self.size, self.size + prod(shape))
             self.size += prod(shape)
 
-    def split(self, vector: Any) -> dict[str, Any]:
+    def split(self, vector: np.ndarray) -> dict[str, Any]:
         """Views of an array (..., size)."""
         return {
             k: vector[..., part].reshape(vector.shape[:-1] + self.shapes[k])

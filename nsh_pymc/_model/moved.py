@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import pymc as pm
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 
-def moved_by(model: pm.Model, moving: Sequence[Any]) -> str:
+def moved_by(model: pm.Model, moving: Sequence[Variable]) -> str:
     """The `moved` statistic of a step that owns the value variables `moving`.
 
     It is JSON that lists every free variable and deterministic under "wholly", "partly" or "not", by how many

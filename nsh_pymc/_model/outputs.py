@@ -18,6 +18,8 @@ from pymc.backends.arviz import (
     find_observations,
 )
 from pymc.util import get_default_varnames
+from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._compiler.evaluate import Program, shapes_of
 from nsh_pymc._compiler.native import Native
@@ -30,7 +32,7 @@ _NOTE = (
 )
 
 
-def _real(graph: Any) -> Any:
+def _real(graph: TensorVariable) -> Variable:
     """A flat float64 graph. A complex number takes two places."""
     flat = graph.ravel()
     return (pt.stack([flat.real, flat.imag], 1).ravel() if "complex" in flat.dtype else flat).astype(

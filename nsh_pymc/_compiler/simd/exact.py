@@ -26,7 +26,7 @@ def _read_for_value(variable: Variable) -> list[Variable]:
     return node.inputs[:1] if isinstance(node.op, CheckAndRaise) else node.inputs
 
 
-def _is_step(node: Any) -> bool:
+def _is_step(node: Apply) -> bool:
     op = getattr(node.op, "core_op", node.op)
     op = getattr(op, "scalar_op", op)
     if isinstance(op, HasInnerGraph):

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def _operator(for_doubles: str, for_integers: str, result: str | None = None) -> Callable[..., "Value"]:
-    def method(self: "Value", other: Any) -> "Value":
+    def method(self: "Value", other: "Value | float") -> "Value":
         op = for_doubles if self.kind == "double" else for_integers
         return self.code.pure(f"{op} {self}, {self.like(other).name}", result or self.kind, self.lanes)
 
@@ -31,7 +31,7 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, other: Any) -> "Value":
+    def like(self, other: "Value | float") -> "Value":
         return other if isinstance(other, Value) else self.code.constant([other] * self.lanes, self.kind)
 
     __add__ = __radd__ = _operator("fadd", "add")
@@ -59,7 +59,7 @@ class Value:
     def __abs__(self) -> "Value":
         return self.intrinsic("fabs")
 
-    def select(self, a: Any, b: Any) -> "Value":
+    def select(self, a: "Value | float", b: "Value | float") -> "Value":
         """`a` where this is true, else `b`. Plain numbers are doubles."""
         a, b = (x if isinstance(x, Value) else self.code.constant([x] * self.lanes, "double") for x in (a, b))
         return self.code.pure(f"select {self}, {a}, {b}", a.kind, a.lanes)
@@ -73,11 +73,11 @@ class Value:
         """The bits of a double, or the double with these bits."""
         return self.convert("bitcast", "i64" if self.kind == "double" else "double")
 
-    def intrinsic(self, name: str, *others: Any) -> "Value":
+    def intrinsic(self, name: str, *others: "Value | float") -> "Value":
         suffix = "f64" if self.lanes == 1 else f"v{self.lanes}f64"
         return self.code.call(f"llvm.{name}.{suffix}", self, self, *map(self.like, others))
 
-    def multiply_add(self, factor: Any, term: Any) -> "Value":
+    def multiply_add(self, factor: "Value | float", term: "Value | float") -> "Value":
         """Rounded once if the processor can, and twice otherwise."""
         return self.intrinsic("fmuladd", factor, term)
 

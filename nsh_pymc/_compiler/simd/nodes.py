@@ -3,11 +3,12 @@
 A node of size 1 is a scalar, and stands for any number of copies of itself. Truth values are 0 and 1.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from nsh_pymc._compiler.simd.known import Data, Known, Tape, Unsupported, value_of
@@ -79,19 +80,19 @@ class Node:
     def equals(self, number: float) -> bool:
         return self.op == "const" and self.extra == number
 
-    def apply(self, op: str, *others: Any) -> "Node":
+    def apply(self, op: str, *others: "Node | float") -> "Node":
         return self.graph.apply(op, self, *others)
 
-    def __add__(self, other: Any) -> "Node":
+    def __add__(self, other: "Node | float") -> "Node":
         return self.apply("add", other)
 
-    def __sub__(self, other: Any) -> "Node":
+    def __sub__(self, other: "Node | float") -> "Node":
         return self.apply("sub", other)
 
-    def __mul__(self, other: Any) -> "Node":
+    def __mul__(self, other: "Node | float") -> "Node":
         return self.apply("mul", other)
 
-    def __truediv__(self, other: Any) -> "Node":
+    def __truediv__(self, other: "Node | float") -> "Node":
         return self.apply("div", other)
 
     def __rsub__(self, other: float) -> "Node":
@@ -103,19 +104,19 @@ class Node:
     def __neg__(self) -> "Node":
         return self.apply("neg")
 
-    def __lt__(self, other: Any) -> "Node":
+    def __lt__(self, other: "Node | float") -> "Node":
         return self.apply("lt", other)
 
-    def __gt__(self, other: Any) -> "Node":
+    def __gt__(self, other: "Node | float") -> "Node":
         return self.graph.apply("lt", other, self)
 
-    def __le__(self, other: Any) -> "Node":
+    def __le__(self, other: "Node | float") -> "Node":
         return self.apply("le", other)
 
-    def __ge__(self, other: Any) -> "Node":
+    def __ge__(self, other: "Node | float") -> "Node":
         return self.graph.apply("le", other, self)
 
-    def select(self, if_true: Any, if_false: Any) -> "Node":
+    def select(self, if_true: "Node | float", if_false: "Node | float") -> "Node":
         return self.apply("select", if_true, if_false)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -135,7 +136,7 @@ def in_order(
     return sorted(found, key=lambda node: node.number)
 
 
-def _flat(value: Any) -> np.ndarray:
+def _flat(value: ArrayLike) -> np.ndarray:
     return np.asarray(value, float).reshape(-1)
 
 
@@ -145,8 +146,8 @@ class Graph:
     def __init__(self, simplify: Callable[..., Node | None]) -> None:
         self.tape = Tape()
         self._simplify = simplify
-        self._nodes: dict[Any, Node] = {}
-        self._arrays: dict[Any, Data] = {}
+        self._nodes: dict[Hashable, Node] = {}
+        self._arrays: dict[Hashable, Data] = {}
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -189,7 +190,7 @@ class Graph:
         first = self._arrays.setdefault((value.dtype, value.shape, hash(value.tobytes())), data)
         return first if first is data or self.tape.holds(np.array_equal, first, data) else data
 
-    def apply(self, op: str, *operands: Any) -> Node:
+    def apply(self, op: str, *operands: "Node | float") -> Node:
         args = [a if isinstance(a, Node) else self.const(a) for a in operands]
         if all(a.is_known for a in args):
             return self.data(self.tape.compute(ELEMENTWISE[op], *(a.extra for a in args)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 from pymc.distributions.dist_math import I0e, I1e
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
 
 from nsh_pymc._compiler.simd.known import Unsupported
@@ -83,7 +83,7 @@ _SAME = (
     "Erfinv Erfcinv GammaInc GammaIncC BetaInc Ive "
     "Sin Cos Tan Sinh Cosh ArcSin ArcCos ArcTan ArcTan2 ArcSinh ArcCosh ArcTanh"
 )
-_FUNCTIONS: dict[Any, Callable[..., Node]] = {
+_FUNCTIONS: dict[type, Callable[..., Node]] = {
     **{getattr(ps, name): _named(name.lower().replace("arc", "a")) for name in _SAME.split()},
     **{getattr(ps, name): _named(op) for name, op in _RENAMED.items()},
     ps.Add: lambda *terms: reduce(add, sorted(terms, key=lambda a: (a.size > 1, not a.is_known))),
@@ -113,7 +113,7 @@ _FUNCTIONS: dict[Any, Callable[..., Node]] = {
     ps.Softplus: _softplus,
     ps.Log1mexp: _log1mexp,
 }
-_LOGICAL: dict[Any, Callable[..., Node]] = {
+_LOGICAL: dict[type, Callable[..., Node]] = {
     ps.AND: lambda *terms: reduce(_named("and"), terms),
     ps.OR: lambda *terms: reduce(_named("or"), terms),
     ps.XOR: _named("ne"),
@@ -124,7 +124,7 @@ _LOGICAL: dict[Any, Callable[..., Node]] = {
 }
 
 
-_EXACT: dict[Any, Callable[..., Node]] = {
+_EXACT: dict[type, Callable[..., Node]] = {
     ps.Add: lambda *terms: reduce(add, terms),
     ps.Mul: lambda *terms: reduce(_named("exact_mul"), terms),
     ps.TrueDiv: _named("exact_div"),
@@ -149,10 +149,10 @@ def as_type(x: Node, dtype: str) -> Node:
     return x - ((x - limits.min) * (1 / period)).apply("floor") * period
 
 
-def _composite(op: Any, is_exact: bool, *inputs: Node) -> Node:
+def _composite(op: ps.Composite, is_exact: bool, *inputs: Node) -> Node:
     values = dict(zip(op.inputs, inputs, strict=True))
 
-    def read(v: Any) -> Node:
+    def read(v: Variable) -> Node:
         return inputs[0].graph.const(v.data) if isinstance(v, Constant) else values[v]
 
     for node in toposort(op.outputs):

@@ -37,7 +37,7 @@ class Tensor(NamedTuple):
 type Array = Tensor | Data
 
 
-def shape_of(array: Any) -> tuple[int, ...]:
+def shape_of(array: Array) -> tuple[int, ...]:
     return array.shape if isinstance(array, Tensor | Known) else np.shape(array)
 
 

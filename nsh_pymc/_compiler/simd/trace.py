@@ -21,7 +21,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops, math, subtensor
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import DenseTensorType
 
@@ -68,13 +68,13 @@ class Tracer(Tensors):
             self.is_exact = is_all_exact
         return [read(output) for output in outputs]
 
-    def apply(self, node: Apply, *inputs: Any) -> list[Array]:
+    def apply(self, node: Apply, *inputs: Array) -> list[Array]:
         results = self._apply(node, *inputs)
         if isinstance(results, Tensor) and isinstance(getattr(node.op, "core_op", node.op), _ACCUMULATING):
             results = _stored(self, results, node.outputs[0].type.dtype)
         return results if isinstance(results, list) else [results]
 
-    def _apply(self, node: Apply, *inputs: Any) -> Array | list[Array]:
+    def _apply(self, node: Apply, *inputs: Array) -> Array | list[Array]:
         op: Any = node.op
         if isinstance(op, CheckAndRaise):
             return _check(self, op, *inputs)
@@ -155,7 +155,7 @@ def _logsumexp(tracer: Tracer, rows: Array) -> Array:
     return tracer.map(lambda total, shift: total.apply("log") + shift, tracer.sum(terms), shift)
 
 
-def _elemwise(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
+def _elemwise(tracer: Tracer, node: Any, op: Elemwise, *inputs: Array) -> Array:
     shapes = [shape_of(value) for value in inputs]
     for axis in range(node.outputs[0].ndim):
         if (
@@ -168,7 +168,7 @@ def _elemwise(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
     return tracer.map(function_of(op.scalar_op, node, tracer.is_exact), *inputs)
 
 
-def _reduce(tracer: Tracer, node: Any, op: Any, array: Array) -> Array:
+def _reduce(tracer: Tracer, node: Any, op: CAReduce, array: Array) -> Array:
     rows = tracer.rows(array, range(len(shape_of(array))) if op.axis is None else op.axis)
     if isinstance(op, math.Sum):
         return tracer.sum(rows)
@@ -182,20 +182,22 @@ def _reduce(tracer: Tracer, node: Any, op: Any, array: Array) -> Array:
     return tracer.fold(function_of(op.scalar_op, node), rows)
 
 
-def _indices(op: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
+def _indices(op: subtensor.BaseSubtensor, inputs: Sequence[Array]) -> Callable[..., Any]:
     if any(isinstance(index, Tensor) for index in inputs):
         raise Unsupported("an index that depends on parameters")
     return lambda *values: subtensor.unflatten_index_variables(values, op.idx_list)
 
 
-def _subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, *indices: Any) -> Array:
+def _subtensor(
+    tracer: Tracer, node: Apply, op: subtensor.BaseSubtensor, array: Array, *indices: Array
+) -> Array:
     if op.idx_list == (0,) and isinstance(indices[0], Tensor) and node.inputs[-1].type.dtype != "bool":
         return lookup.rows_at(tracer, array, indices[0])
     key = _indices(op, indices)
     return tracer.rearrange(lambda array, *values: array[key(*values)], [array], *indices)
 
 
-def _inc_subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, new: Array, *indices: Any) -> Array:
+def _inc_subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, new: Array, *indices: Array) -> Array:
     key, whole = _indices(op, indices), shape_of(array)
     if "float" in node.inputs[1].type.dtype and "float" not in node.outputs[0].type.dtype:
         raise Unsupported("real numbers written into an array of whole ones")
@@ -218,13 +220,13 @@ def _inc_subtensor(tracer: Tracer, node: Apply, op: Any, array: Array, new: Arra
     return tracer.map(Node.__add__, array, Tensor(whole, sums))
 
 
-def _fixed(tracer: Tracer, values: Sequence[Any]) -> list[Any]:
+def _fixed(tracer: Tracer, values: Sequence[Array]) -> list[Any]:
     if any(isinstance(value, Tensor) for value in values):
         raise Unsupported("a shape that depends on parameters")
     return [tracer.tape.fix(value) for value in values]
 
 
-def _move(tracer: Tracer, node: Apply, op: Any, array: Array, *others: Any) -> list[Array]:
+def _move(tracer: Tracer, node: Apply, op: Op, array: Array, *others: Array) -> list[Array]:
     """For ops that rearrange their first input whatever its type, and so can rearrange addresses."""
     others = tuple(_fixed(tracer, others))
     return [
@@ -239,18 +241,18 @@ def _fill_diagonal(tracer: Tracer, node: Apply, op: Op, array: Array, value: Arr
     return tracer.rearrange(lambda *given: perform(node, *given)[0], [array, value], *_fixed(tracer, offset))
 
 
-def _reshape(tracer: Tracer, node: Apply, op: Any, array: Array, *others: Any) -> Array | list[Array]:
+def _reshape(tracer: Tracer, node: Apply, op: Op, array: Array, *others: Array) -> Array | list[Array]:
     if isinstance(op, DimShuffle) and list(op.shuffle) != sorted(op.shuffle):
         return _move(tracer, node, op, array)
     [blank] = perform(node, np.broadcast_to(False, shape_of(array)), *_fixed(tracer, others))
     return tracer.reshape(array, blank.shape)
 
 
-def _view(tracer: Tracer, node: Apply, op: Any, array: Array) -> Array:
+def _view(tracer: Tracer, node: Apply, op: Op, array: Array) -> Array:
     return array
 
 
-def _cumulative(tracer: Tracer, node: Apply, op: Any, array: Array) -> Array:
+def _cumulative(tracer: Tracer, node: Apply, op: extra_ops.CumOp, array: Array) -> Array:
     lengths = shape_of(array)
     if op.mode == "add" and prod(lengths) == lengths[op.axis] > SHORT:
         size = prod(lengths)
@@ -262,7 +264,7 @@ def _cumulative(tracer: Tracer, node: Apply, op: Any, array: Array) -> Array:
     return tracer.stack(list(accumulate(parts, combine)), op.axis)
 
 
-def _batch(tracer: Tracer, node: Any, op: Op, *inputs: Array) -> Array | list[Array]:
+def _batch(tracer: Tracer, node: Apply, op: Op, *inputs: Array) -> Array | list[Array]:
     """All members at once if the op's rule can, or else written out if they are few, or else in a loop."""
     if rule := _BATCHED.get(type(op)):
         with suppress(Unsupported):
@@ -291,7 +293,7 @@ def _batch(tracer: Tracer, node: Any, op: Op, *inputs: Array) -> Array | list[Ar
     return [tracer.reshape(result, batch + shape_of(result)[1:]) for result in results]
 
 
-def _scalar(tracer: Tracer, node: Any, op: Any, *inputs: Array) -> Array:
+def _scalar(tracer: Tracer, node: Apply, op: ps.ScalarOp, *inputs: Array) -> Array:
     return tracer.map(function_of(op, node), *inputs)
 
 
@@ -307,7 +309,7 @@ _CORE_RULES: dict[type, matrices.Rule] = {
     extra_ops.SearchsortedOp: lookup.searchsorted,
     SplineWrapper: lookup.spline,
 }
-_RULES: dict[Any, _Rule] = {
+_RULES: dict[type, _Rule] = {
     **dict.fromkeys([extra_ops.FillDiagonal, extra_ops.FillDiagonalOffset], _fill_diagonal),
     **dict.fromkeys([math.Sum, math.Prod, math.Max, math.Min, math.All, math.Any], _reduce),
     **dict.fromkeys([subtensor.Subtensor, subtensor.AdvancedSubtensor], _subtensor),

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from pytensor.tensor.variable import TensorVariable
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -27,7 +28,7 @@ class Reading(NamedTuple):
 
 
 def reading(
-    example: Example, dependence: Dependence, terms: Sequence[Any], places: frozenset[int]
+    example: Example, dependence: Dependence, terms: Sequence[TensorVariable], places: frozenset[int]
 ) -> Reading:
     chosen, rows, count = [], defaultdict[frozenset[int], list[int]](list), 0
     for i, term in enumerate(terms):

@@ -7,6 +7,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorLike
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._compiler.data import data_of, snapshot
 from nsh_pymc._compiler.evaluate import without_c
@@ -61,7 +63,7 @@ class MixedDensity(Density):
             self._has_other_lookups = any(self._lookups(x, g) != old for x, g, old in self._rewritten)
         return self._has_other_lookups
 
-    def _lookups(self, x: Variable, graphs: list[Any]) -> Lookups:
+    def _lookups(self, x: Variable, graphs: list[TensorVariable]) -> Lookups:
         example = self._example if x is self._x else Example(x, self._example.point)
         return find_lookups(example, self.supports, graphs) if self.rewrites else {}
 
@@ -71,7 +73,7 @@ class MixedDensity(Density):
         points[:, self.size :] = np.where((low == 0) & (high == 1), 1, self._example.point)[self.size :]
         return points
 
-    def native(self, x: Variable, scalar: Any, vector: Any = (), **options: Any) -> Native:
+    def native(self, x: Variable, scalar: TensorLike, vector: Any = (), **options: Any) -> Native:
         graphs = [pt.as_tensor(scalar), pt.as_tensor(vector)]
         if not (lookups := self._lookups(x, graphs)):
             return super().native(x, *graphs, **options)

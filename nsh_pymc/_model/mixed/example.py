@@ -30,27 +30,27 @@ _SHAPED_BY_SHAPES = (
 _SHAPED_BY_VALUES = basic.ARange, basic.Nonzero, extra_ops.Unique
 
 
-def key_of(node: Any, inputs: Sequence[Any] | None = None) -> tuple[Any, ...]:
+def key_of(node: Apply, inputs: Sequence[Any] | None = None) -> tuple[Any, ...]:
     """What stands between the brackets of an op that reads or writes part of an array."""
     first = 1 + isinstance(node.op, IncSubtensor | AdvancedIncSubtensor)
     return unflatten_index_variables((inputs or node.inputs)[first:], node.op.idx_list)
 
 
-def extent_inputs(node: Apply) -> list[Any]:
+def extent_inputs(node: Apply) -> list[Variable]:
     """The masks and the bounds of slices in such an op's key."""
     slices = [entry for entry in key_of(node) if isinstance(entry, slice)]
     masks = [entry for entry in key_of(node) if not isinstance(entry, slice) and entry.dtype == "bool"]
     return masks + [v for entry in slices for v in (entry.start, entry.stop, entry.step) if v is not None]
 
 
-def is_map(node: Any) -> bool:
+def is_map(node: Apply) -> bool:
     """Whether it is a scan that carries nothing from step to step, as the density of a Markov chain is."""
     if not isinstance(node.op, Scan) or node.op.info.as_while or node.op.info.n_nit_sot < len(node.outputs):
         return False
     return all(None not in v.type.shape[1:] for v in node.outputs)
 
 
-def rebuilt(graphs: Sequence[Any], replace: Callable[[Apply, list[Any]], Any]) -> list[Any]:
+def rebuilt(graphs: Sequence[Variable], replace: Callable[[Apply, list[Any]], Any]) -> list[Variable]:
     """The graphs with ``replace(node, its new inputs)`` for each node's output, unless that is None."""
     new: dict[Variable, Variable] = {}
     for node in toposort(graphs):
@@ -110,7 +110,7 @@ class Example:
                     self._ragged.update(v for v in node.outputs if None in getattr(v.type, "shape", ()))
 
 
-def _may_shape(node: Apply, moving: list[Any]) -> bool:
+def _may_shape(node: Apply, moving: list[Variable]) -> bool:
     """Whether the values of these inputs may set the shape of an output."""
     if isinstance(node.op, _SHAPED_BY_SHAPES + _SHAPED_BY_VALUES):
         return isinstance(node.op, _SHAPED_BY_VALUES)

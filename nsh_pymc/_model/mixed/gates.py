@@ -7,12 +7,13 @@ from typing import Any
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
 from pytensor.tensor.math import Dot
 
 from nsh_pymc._model.structure.slots import Reader
 
 
-def _is_elementwise(node: Any, kind: type) -> bool:
+def _is_elementwise(node: Apply, kind: type) -> bool:
     return node is not None and isinstance(getattr(node.op, "scalar_op", None), kind)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._model.mixed.dependence import axes_after_indices
 from nsh_pymc._model.mixed.example import Example, extent_inputs, key_of, rebuilt
@@ -20,7 +21,7 @@ type Lookups = dict[Apply, dict[int, int]]
 """For each node, the length of each axis whose index moves."""
 
 
-def find_lookups(example: Example, supports: Supports, graphs: Sequence[Any]) -> Lookups:
+def find_lookups(example: Example, supports: Supports, graphs: Sequence[TensorVariable]) -> Lookups:
     """Those that are short, and that no values in the supports can put out of range."""
     found = {}
     for node, indices in lookups_in(graphs):
@@ -38,7 +39,7 @@ def find_lookups(example: Example, supports: Supports, graphs: Sequence[Any]) ->
     return found
 
 
-def _summed(node: Apply, inputs: list[Any], lengths: dict[int, int]) -> Any:
+def _summed(node: Apply, inputs: list[Any], lengths: dict[int, int]) -> Variable:
     key = list(key_of(node, inputs))
     ndim = max(pt.as_tensor(entry).ndim for entry in key if not isinstance(entry, slice))
     after, matches = axes_after_indices(node), []
@@ -53,5 +54,5 @@ def _summed(node: Apply, inputs: list[Any], lengths: dict[int, int]) -> Any:
     return result.sum(tuple(range(end - len(lengths), end))).astype(inputs[0].dtype)
 
 
-def without_lookups(graphs: Sequence[Any], lookups: Lookups) -> list[Any]:
+def without_lookups(graphs: Sequence[Variable], lookups: Lookups) -> list[Variable]:
     return rebuilt(graphs, lambda node, new: _summed(node, new, lookups[node]) if node in lookups else None)

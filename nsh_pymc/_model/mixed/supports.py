@@ -18,6 +18,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._compiler.data import is_data
 from nsh_pymc._compiler.evaluate import Program, lowered, perform, shapes_of
@@ -32,7 +33,7 @@ _MOVES = *REARRANGING, Subtensor, AdvancedSubtensor, *_VIEWS
 _ANY = -np.inf, np.inf
 
 
-def _fixed(model: pm.Model, graph: Any, otherwise: float) -> Any:
+def _fixed(model: pm.Model, graph: Variable, otherwise: float) -> Any:
     """The value of a bound, unless it depends on a random variable or on the state of a scan."""
     roots = (v for v in ancestors([graph]) if v.owner is None or v in model.basic_RVs)
     is_fixed = all(isinstance(v, Constant) or is_data(v) for v in roots)
@@ -57,7 +58,7 @@ def _sources(graph: Any) -> list[Any]:
     return [clone_replace(inner.outputs[number], dict(given), rebuild_strict=False)]
 
 
-def _declared(model: pm.Model, rv: Any) -> tuple[Any, Any, bool]:
+def _declared(model: pm.Model, rv: TensorVariable) -> tuple[Any, Any, bool]:
     """What the variable's distribution says of it."""
     op = rv.owner and rv.owner.op
     if isinstance(op, pm.Bernoulli) or rv.dtype == "bool":
@@ -80,7 +81,7 @@ def _declared(model: pm.Model, rv: Any) -> tuple[Any, Any, bool]:
     return *_ANY, False
 
 
-def lookups_in(graphs: Sequence[Any]) -> Iterator[tuple[Apply, dict[int, Any]]]:
+def lookups_in(graphs: Sequence[Variable]) -> Iterator[tuple[Apply, dict[int, Any]]]:
     """The nodes that index an array by integers, each with its indices by axis."""
     for node in toposort(graphs):
         if isinstance(node.op, Subtensor | AdvancedSubtensor):
@@ -89,7 +90,7 @@ def lookups_in(graphs: Sequence[Any]) -> Iterator[tuple[Apply, dict[int, Any]]]:
                 yield node, indices
 
 
-def _places(example: Example, graph: Any) -> np.ndarray | None:
+def _places(example: Example, graph: Variable) -> np.ndarray | None:
     """Where its elements lie in the flat vector, if it only rearranges that."""
     if graph is example.x:
         return np.arange(example.point.size)
@@ -106,7 +107,7 @@ def _places(example: Example, graph: Any) -> np.ndarray | None:
 
 
 def read_supports(
-    model: pm.Model, shapes: dict[Variable, tuple[int, ...]], example: Example, logps: Sequence[Any]
+    model: pm.Model, shapes: dict[Variable, tuple[int, ...]], example: Example, logps: Sequence[Variable]
 ) -> Supports:
     """`shapes` are those of the value variables in the flat vector.
 
@@ -156,7 +157,7 @@ def _hull(arrays: list[Any]) -> tuple[Any, Any]:
 
 
 @np.errstate(invalid="ignore")
-def limits(example: Example, supports: Supports, graph: Any) -> list[np.ndarray]:
+def limits(example: Example, supports: Supports, graph: TensorVariable) -> list[np.ndarray]:
     """Lower and upper bounds on each element, by interval arithmetic on integers. NaN means unknown."""
     if not example.is_moving(graph):
         return [np.asarray(example.value(graph), float)] * 2

@@ -8,15 +8,16 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Sum
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._model.mixed.example import Example, rebuilt
 
 
-def _conditions(test: Any) -> Iterator[Any]:
+def _conditions(test: Variable) -> Iterator[Variable]:
     """Arrays that must be true throughout for the test to pass."""
     if test.owner and isinstance(test.owner.op, ScalarFromTensor | All | MakeVector):
         for part in test.owner.inputs:
@@ -25,7 +26,7 @@ def _conditions(test: Any) -> Iterator[Any]:
         yield pt.as_tensor(test)
 
 
-def _aligned(example: Example, condition: Any, value: Any) -> Any:
+def _aligned(example: Example, condition: Any, value: Any) -> TensorVariable:
     """The condition for each element of `value`; or for all together, if their shapes do not match."""
     if not example.is_moving(condition) or example.is_ragged(condition) or example.is_ragged(value):
         return condition.all()
@@ -37,7 +38,7 @@ def _aligned(example: Example, condition: Any, value: Any) -> Any:
     return pt.specify_broadcastable(condition, *(axis for axis, length in enumerate(own) if length == 1))
 
 
-def _with_local_checks(example: Example, graphs: Sequence[Any], check_bounds: bool) -> list[Any]:
+def _with_local_checks(example: Example, graphs: Sequence[Variable], check_bounds: bool) -> list[Variable]:
     """PyMC lets one invalid parameter void a whole array, so that each element would depend on all."""
 
     def replace(node: Apply, inputs: list[Any]) -> Any:
@@ -51,7 +52,7 @@ def _with_local_checks(example: Example, graphs: Sequence[Any], check_bounds: bo
     return rebuilt(graphs, replace)
 
 
-def _is_impossible(example: Example, graph: Any) -> bool:
+def _is_impossible(example: Example, graph: TensorVariable) -> bool:
     return not example.is_moving(graph) and bool(np.all(example.value(graph) == -np.inf))
 
 
@@ -61,7 +62,7 @@ def _opened(example: Example, graph: Any) -> list[Any] | None:
         return None
     op, inputs = getattr(graph.owner.op, "scalar_op", None), graph.owner.inputs
 
-    def opened(part: Any) -> list[Any] | None:
+    def opened(part: TensorVariable) -> list[TensorVariable] | None:
         return _opened(example, part) if example.shape(part) == example.shape(graph) else None
 
     if isinstance(graph.owner.op, Sum):
@@ -87,7 +88,7 @@ def _opened(example: Example, graph: Any) -> list[Any] | None:
     return None
 
 
-def split(example: Example, logps: Sequence[Any], check_bounds: bool) -> list[Any]:
+def split(example: Example, logps: Sequence[Variable], check_bounds: bool) -> list[TensorVariable]:
     """Arrays whose elements add up to those of `logps`."""
     graphs = _with_local_checks(example, logps, check_bounds)
     return [part for graph in graphs for part in _opened(example, graph) or [graph]]

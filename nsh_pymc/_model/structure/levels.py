@@ -7,6 +7,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
@@ -22,7 +23,7 @@ from nsh_pymc._transport.effects import ONE, ZERO, Group, Level, Prior
 _CONSTANTS = np.array([0.0, 1.0])
 
 
-def _coordinates(density: Density, variable: Any) -> np.ndarray:
+def _coordinates(density: Density, variable: Variable) -> np.ndarray:
     sizes = [np.prod(shape, dtype=int) for shape in density.shapes.values()]
     place = density.variables.index(variable)
     return sum(sizes[:place]) + np.arange(sizes[place])

@@ -8,12 +8,14 @@ import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._model.mixed.gates import gate_of
 from nsh_pymc._model.structure.slots import Reader
@@ -45,7 +47,9 @@ def clients_of(model: pm.Model) -> Clients:
     return clients
 
 
-def _gain(reader: Reader, rv: Any, factor: Any, axes: list[Any] | None, shape: tuple[int, ...]) -> Any:
+def _gain(
+    reader: Reader, rv: Variable, factor: TensorVariable, axes: list[Any] | None, shape: tuple[int, ...]
+) -> Any:
     """`factor` in the variable's axes, if it is positive and varies with other variables alone."""
     if not (parents := reader.parents(factor)) or rv in parents:
         return None
@@ -62,7 +66,7 @@ def _gain(reader: Reader, rv: Any, factor: Any, axes: list[Any] | None, shape: t
     return fixed.dimshuffle([axes.index(a) if a in axes else "x" for a in range(len(shape))])
 
 
-def _factor(reader: Reader, rv: Any, matrix: Any) -> Any:
+def _factor(reader: Reader, rv: TensorVariable, matrix: TensorVariable) -> Any:
     """`matrix`, if it is a Cholesky factor that varies with other variables alone."""
     if matrix.ndim != 2 or not (parents := reader.parents(matrix)) or rv in parents:
         return None
@@ -73,7 +77,9 @@ def _factor(reader: Reader, rv: Any, matrix: Any) -> Any:
     )
 
 
-def use_of(reader: Reader, clients: Clients, rv: Any, shape: tuple[int, ...], same_axes: bool) -> Use:
+def use_of(
+    reader: Reader, clients: Clients, rv: TensorVariable, shape: tuple[int, ...], same_axes: bool
+) -> Use:
     """Follow the variable for as long as it has one reader, and that is linear in it.
 
     Its coordinates have `shape`. Unless they have the `same_axes` as it, only a single gain can be read.

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import LogTransform
+from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._model.structure.non_centred import MOST_CORRELATED, Clients, Use, use_of
 from nsh_pymc._model.structure.slots import Reader, Slots
@@ -63,7 +65,7 @@ class Effects(NamedTuple):
     shape: np.ndarray
 
 
-def _kind(rv: Any) -> str:
+def _kind(rv: Variable) -> str:
     return type(rv.owner.op).__name__
 
 
@@ -71,7 +73,7 @@ def _parameters(rv: Any) -> list[Any]:
     return list(rv.owner.op.dist_params(rv.owner))
 
 
-def _law(rv: Any) -> _Law | None:
+def _law(rv: TensorVariable) -> _Law | None:
     return _LAWS[_kind(rv)](*_parameters(rv)) if _kind(rv) in _LAWS else None
 
 
@@ -115,7 +117,7 @@ def _lags(matrix: np.ndarray) -> list[np.ndarray]:
     return [matrix[..., rows, np.maximum(rows - lag, 0)] for lag in rows]
 
 
-def _inverse(factor: Any, size: int) -> Any:
+def _inverse(factor: TensorVariable, size: int) -> TensorVariable:
     return pt.linalg.solve_triangular(factor, pt.as_tensor(np.eye(size)), lower=True, b_ndim=2)
 
 

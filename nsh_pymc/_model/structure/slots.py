@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.variable import TensorVariable
 
 from nsh_pymc._compiler.evaluate import Program
 from nsh_pymc._model.density import Density
@@ -19,7 +20,7 @@ class Reader:
         self._points = [dict(zip(density.variables, point.values(), strict=True)) for point in points]
         self._free = set(self.model.free_RVs)
 
-    def parents(self, *graphs: Any) -> set[Any]:
+    def parents(self, *graphs: Any) -> set[TensorVariable]:
         """The free variables that the graphs read directly."""
         return self._free.intersection(ancestors(graphs, blockers=self.model.basic_RVs))
 

@@ -238,7 +238,7 @@ class Density:
 
     @without_c()
     def explain(self, x: np.ndarray) -> str:
-        """Say why `x` is no start. An exception in the model's own code surfaces here."""
+        """The reason that no chain can start at `x`. An exception in the model's own code surfaces here."""
         self._guard.check()
         terms = self.model.basic_RVs + self.model.potentials
         logps = self.model.compile_fn(

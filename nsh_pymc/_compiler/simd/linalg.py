@@ -22,6 +22,7 @@ def _inner_product(*factors: Node) -> Node:
 
 
 def dot(tensors: Tensors, a: Array, b: Array) -> Array:
+    """a (..., rows, inner) times b (..., inner, columns)."""
     (*a_batch, rows, inner), (*b_batch, length, columns) = shape_of(a), shape_of(b)
     if inner != length:
         raise ValueError(f"Cannot multiply matrices of shapes {shape_of(a)} and {shape_of(b)}.")
@@ -65,7 +66,11 @@ def _less_products(first: Node, *factors: Node) -> Node:
 
 
 def cholesky(tensors: Tensors, a: Array) -> Array:
-    """The lower factor, from the lower triangle. It is NaN from the first pivot that is not positive."""
+    """The lower factor L of a = LLᵀ (..., n, n), from its lower triangle.
+
+    Lⱼⱼ = √rⱼⱼ and Lᵢⱼ = rᵢⱼ / Lⱼⱼ, where rᵢⱼ = aᵢⱼ − Σₖ Lᵢₖ Lⱼₖ over k < j. It is NaN from the first rⱼⱼ that
+    is not positive.
+    """
     if _is_one_large(a):
         return Tensor(shape_of(a), dense.cholesky(tensors.flat(a), shape_of(a)[-1]))
     order = _order(a)
@@ -84,7 +89,7 @@ def cholesky(tensors: Tensors, a: Array) -> Array:
 
 
 def solve(tensors: Tensors, a: Array, b: Array, lower: bool, unit_diagonal: bool = False) -> Array:
-    """The solution of a triangular system, for a matrix `b`."""
+    """a⁻¹b for a triangle a (..., n, n) and b (..., n, k), by substitution: xᵢ = (bᵢ − Σⱼ aᵢⱼ xⱼ) / aᵢᵢ."""
     shape = shape_of(a)
     if shape[-1] != shape_of(b)[-2]:
         raise ValueError(f"Cannot solve a system of shape {shape} for one of shape {shape_of(b)}.")

@@ -16,6 +16,7 @@ from nsh_pymc._compiler.simd.nodes import Node
 
 
 def maximum(a: Node, b: Node) -> Node:
+    """NaN if either is. At a tie, `a` gets the gradient."""
     return (a >= b).apply("or", a.apply("ne", a)).select(a, b)
 
 
@@ -33,6 +34,7 @@ def _decay(x: Node) -> Node:
 
 
 def sigmoid(x: Node) -> Node:
+    """1 / (1 + d) for x ≥ 0, and d / (1 + d) below, with d = exp(−|x|). Its derivative is their product."""
     decay = _decay(x)
     larger = 1 / (1 + decay)
     smaller = decay * larger
@@ -46,6 +48,7 @@ def _softplus(x: Node) -> Node:
 
 
 def logaddexp(a: Node, b: Node) -> Node:
+    """log(eᵃ + eᵇ) = max(a, b) + log(1 + exp(−|a − b|))."""
     gap = a.apply("eq", b).select(0, a - b)  # Equal infinities have no difference.
     value = (gap > 0).select(a, b) + _decay(gap).apply("log1p_unit")
     return a.graph.alias(value, (a, sigmoid(gap)), (b, sigmoid(-gap)))

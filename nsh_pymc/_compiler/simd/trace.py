@@ -145,6 +145,7 @@ def _inline(tracer: Tracer, op: Any, *inputs: Array) -> Array | list[Array]:
 
 
 def _logsumexp(tracer: Tracer, rows: Array) -> Array:
+    """m + log Σ exp(x − m) along the last axis, where m is the largest x if that is finite, and else 0."""
     if shape_of(rows)[-1] <= 2:
         return tracer.fold(logaddexp, rows)
     largest = tracer.fold(maximum, rows)

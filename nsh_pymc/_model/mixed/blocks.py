@@ -71,7 +71,7 @@ def _linked(sets_of: dict[int, list[int]], count: int) -> list[list[int]]:
 
 
 def factors(name: str, read: Reading, places: frozenset[int]) -> Factors:
-    """They have no function yet."""
+    """The plan for updating one variable's elements, which lie at `places`. It has no function yet."""
     sets_of: dict[int, list[int]] = {place: [] for place in sorted(places)}
     for i, members in enumerate(read.rows):
         for place in members:

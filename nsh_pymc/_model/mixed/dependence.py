@@ -25,7 +25,7 @@ from nsh_pymc._compiler.evaluate import perform
 from nsh_pymc._model.mixed.example import Example, extent_inputs, is_map, key_of
 
 REARRANGING = DimShuffle, Reshape, SpecifyShape, basic.ExtractDiag, basic.Split, extra_ops.Repeat
-"""These move the elements of their first input, as the others say."""
+"""These move the elements of their first input, where the other inputs direct."""
 
 _ELEMENTWISE = Elemwise, CheckAndRaise, ViewOp, DeepCopyOp
 _NONE = np.zeros((), int)

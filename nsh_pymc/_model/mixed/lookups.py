@@ -55,4 +55,5 @@ def _summed(node: Apply, inputs: list[Any], lengths: dict[int, int]) -> Variable
 
 
 def without_lookups(graphs: Sequence[Variable], lookups: Lookups) -> list[Variable]:
+    """The graphs, with Σⱼ [k = j] a[j] in place of each a[k]."""
     return rebuilt(graphs, lambda node, new: _summed(node, new, lookups[node]) if node in lookups else None)

@@ -146,9 +146,8 @@ def plot_track(
     thin: Any = tree.isel(time=slice(None, None, stride))
     observed = [(str(k), v) for k, v in _group(thin, "observed_data").items() if v.size][:_MOST_PANELS]
     states = [(k, *e) for k in names for e in _elements(k, filtered[f"{k}_mean"])][:_MOST_PANELS]
-    learned = [(k, *e) for k, v in _group(tree, "learned").items() for e in _elements(str(k), v)][
-        :_MOST_PANELS
-    ]
+    paths = {str(k): v for k, v in _group(tree, "learned").items() if "time" in v.dims}
+    learned = [(k, *e) for k, v in paths.items() for e in _elements(k, v)][:_MOST_PANELS]
 
     figure, axes = panels(len(observed) + len(states) + len(learned), 1)
     figure.set_size_inches(9.2, 0.6 + 1.9 * len(axes))

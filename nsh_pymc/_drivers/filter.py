@@ -21,6 +21,7 @@ from nsh_pymc._drivers.filter_check import FilterCheck
 from nsh_pymc._filtering import advice, batch, inputs
 from nsh_pymc._filtering.engine import Engine
 from nsh_pymc._filtering.inputs import Data
+from nsh_pymc._filtering.learning import fitting
 from nsh_pymc._filtering.storage import results, saved
 from nsh_pymc._filtering.update.allocate import AUTO_COMPONENTS, Options
 from nsh_pymc._model.one_step import OneStep, Roles, compiled, current_data
@@ -164,11 +165,15 @@ class Filter:
 
         return self._checked(step)
 
-    def run(self, data: Data | Sequence[Data], *, progressbar: bool = True) -> xr.DataTree:
+    def run(
+        self, data: Data | Sequence[Data], *, progressbar: bool = True, learned_path: bool = True
+    ) -> xr.DataTree:
         """Call `update` on each step of a series, in one compiled loop. Time is each array's first axis.
 
         A list of series are trials, with a `reset` before each. Their results lie end to end along time, with
         the coordinates `trial` and `step`.
+
+        With ``learned_path=False``, "learned" and "learned_se" hold only the last values, and have no time.
 
         Ctrl-C returns the steps so far, and the filter can go on from there. After an error, the filter is as
         it was before the call.
@@ -179,9 +184,13 @@ class Filter:
         draw, time, ...), "belief", "sample_stats", "learned", "learned_se", and the data that were given.
         Each step's draws are of that step alone: along time they are not paths, which `smooth` gives.
         """
-        return self._checked(lambda: batch.run(self._engine, self._origin, data, progressbar, smooth=False))
+        return self._checked(
+            lambda: batch.run(self._engine, self._origin, data, progressbar, False, learned_path)
+        )
 
-    def smooth(self, data: Data | Sequence[Data], *, progressbar: bool = True) -> xr.DataTree:
+    def smooth(
+        self, data: Data | Sequence[Data], *, progressbar: bool = True, learned_path: bool = True
+    ) -> xr.DataTree:
         """As `run`, and then go back over each series.
 
         The group "smoothed" has each step's moments given the whole series, and "posterior" holds n whole
@@ -189,7 +198,9 @@ class Filter:
         """
         if not self._engine.options.propagate:
             raise ValueError("smooth needs the uncertainty that propagate=False drops.")
-        return self._checked(lambda: batch.run(self._engine, self._origin, data, progressbar, smooth=True))
+        return self._checked(
+            lambda: batch.run(self._engine, self._origin, data, progressbar, True, learned_path)
+        )
 
     def forecast(self, steps: int, inputs: Data | None = None, *, progressbar: bool = False) -> xr.DataTree:
         """As `run` for `steps` steps with nothing observed or learned. The filter stays as it is.
@@ -203,6 +214,38 @@ class Filter:
             )
             self._engine.restore(before)
             return tree
+
+    def fit(
+        self, data: Data | Sequence[Data], *, max_passes: int = 200, progressbar: bool = True
+    ) -> xr.Dataset:
+        """Find the `learn` parameters that give a series, or a list of trials, the most evidence.
+
+        The search begins at their present values, and every trial at the first belief. The filter keeps the
+        estimates, and is left at time 0. Ctrl-C returns the best so far, with a warning, as `max_passes`
+        does.
+
+        Returns
+        -------
+        ``<name>`` and its standard error ``<name>_se`` for each parameter, and the best "log_evidence" after
+        each pass. The standard errors count the data once. They are vast for what the data cannot identify.
+        """
+        if not self._engine.step.learned.size:
+            raise ValueError("fit has nothing to fit: name some pm.Data in Filter(learn=[...]).")
+        if not self._engine.options.propagate:
+            raise ValueError("fit needs the uncertainty that propagate=False drops.")
+        most = whole("max_passes", max_passes)
+        return self._checked(lambda: fitting.fit(self._engine, self._origin, data, most, progressbar))
+
+    def score(self, data: Data | Sequence[Data], *, progressbar: bool = False) -> xr.DataArray:
+        """The log evidence of each trial. Nothing is learned, and the filter stays as it is.
+
+        Each trial begins at the first belief. One series counts as one trial. On trials that were not fitted,
+        the sum compares models.
+        """
+        with self._engine.transaction() as before:
+            scores = self._checked(lambda: fitting.score(self._engine, self._origin, data, progressbar))
+            self._engine.restore(before)
+            return scores
 
     def reset(self, *, initial: Mapping[str, object] | None = None) -> None:
         """Go back to time 0 and the first belief, keeping what was learned and the inputs' last values.

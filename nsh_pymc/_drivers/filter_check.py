@@ -27,8 +27,8 @@ class FilterCheck:
     def __call__[Result](self, job: Callable[[], Result]) -> Result:
         engine, step = self._engine, self._engine.step
         with engine.transaction() as before:
-            start, result = engine.time, job()
-            if step.checks.is_due(max(engine.time - start, 1)):
+            start, result = engine.steps, job()
+            if step.checks.is_due(max(engine.steps - start, 1)):
                 step.verify(_latest_arguments(engine), engine.workspace.memory.data)
             if step.mismatch != self._known:  # Another filter of the same model may have found it.
                 engine.restore(before)
@@ -40,4 +40,6 @@ class FilterCheck:
         if self._known and isinstance(result, xr.DataTree):
             for group in (group for group in result.subtree if "warnings" in group.attrs):
                 group.attrs["warnings"] = f"{group.attrs['warnings']}\n{self._known}".strip()
+        elif self._known and isinstance(result, xr.Dataset | xr.DataArray):
+            result.attrs["warnings"] = f"{result.attrs['warnings']}\n{self._known}".strip()
         return result

@@ -13,27 +13,33 @@ from nsh_pymc._filtering.inputs import Data, Series
 from nsh_pymc._filtering.smoothing import backward, replay
 from nsh_pymc._filtering.storage import results
 from nsh_pymc._filtering.storage.saved import Origin
-from nsh_pymc._filtering.update.workspace import History
+from nsh_pymc._filtering.update.workspace import FORECASTING, History
 from nsh_pymc._native.threads import workers
+from nsh_pymc._results import STAMP
 
 
-def _histories(engine: Engine, series: list[Series], smooth: bool) -> list[History]:
+def _histories(engine: Engine, series: list[Series], smooth: bool, path: bool) -> list[History]:
     lengths = [len(part.table) for part in series]
-    needed = sum(lengths) * engine.new_history.bytes_per_step + smooth * max(lengths) * replay.bytes_per_step(
-        engine
-    )
+    needed = sum(lengths) * engine.new_history.bytes_per_step(path)
+    needed += smooth * max(lengths) * replay.bytes_per_step(engine)
     if needed > psutil.virtual_memory().available:
         raise MemoryError(
             f"The results of {sum(lengths):,} steps need {needed / 1e9:,.1f} GB, which is more than is free. "
-            "Run the series in parts, or keep fewer variables with var_names."
+            "Run the series in parts, or keep fewer variables with var_names and learned_path."
         )
-    return [engine.new_history(length) for length in lengths]
+    return [engine.new_history(length, path) for length in lengths]
 
 
 def _result(
-    engine: Engine, origin: Origin, series: list[Series], trials: bool, progressbar: bool, smooth: bool
+    engine: Engine,
+    origin: Origin,
+    series: list[Series],
+    trials: bool,
+    progressbar: bool,
+    smooth: bool,
+    path: bool,
 ) -> xr.DataTree:
-    histories, start = _histories(engine, series, smooth), 0 if trials else engine.time
+    histories, start = _histories(engine, series, smooth, path), 0 if trials else engine.time
     first = origin.first_belief() if trials else None
     lengths: list[int] = []
     parts: list[backward.Smoothed] = []
@@ -73,17 +79,24 @@ def _result(
     messages = advice.of_series(engine, history, times)
     warn(messages)
     attrs = {"n": engine.options.n, "decoder": engine.options.decoder, "warnings": "\n".join(messages)}
-    return results.tree(origin.labels, engine.step, history, smoothed, series, coords, attrs)
+    learner, tree = (
+        engine.workspace.learner,
+        results.tree(origin.labels, engine.step, history, smoothed, series, coords, attrs),
+    )
+    if learner.columns.size and not path:
+        last = engine.workspace.memory.data[learner.columns], np.sqrt(learner.variance)
+        for name, values in zip(("learned", "learned_se"), last, strict=True):
+            tree[name] = xr.Dataset(
+                origin.labels.variables(engine.step.learned.split(values), ()), attrs=STAMP
+            )
+    return tree
 
 
 def run(
-    engine: Engine, origin: Origin, data: Data | Sequence[Data], progressbar: bool, smooth: bool
+    engine: Engine, origin: Origin, data: Data | Sequence[Data], progressbar: bool, smooth: bool, path: bool
 ) -> xr.DataTree:
-    if isinstance(data, list | tuple):
-        series = inputs.read_trials(engine.step, data)
-    else:
-        series = [inputs.read(engine.step, data, engine.time, True)]
-    return _result(engine, origin, series, isinstance(data, list | tuple), progressbar, smooth)
+    series = inputs.read_series(engine.step, data, engine.time)
+    return _result(engine, origin, series, isinstance(data, list | tuple), progressbar, smooth, path)
 
 
 def forecast(
@@ -91,5 +104,5 @@ def forecast(
 ) -> xr.DataTree:
     """The caller restores the engine."""
     series = inputs.read_future(engine.step, steps, given, engine.time)
-    engine.workspace.memory.forecasting[0] = True
-    return _result(engine, origin, [series], False, progressbar, False)
+    with engine.doing(FORECASTING):
+        return _result(engine, origin, [series], False, progressbar, False, True)

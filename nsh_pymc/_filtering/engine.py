@@ -12,11 +12,15 @@ from nsh_pymc._filtering.inputs import FirstBelief, Series
 from nsh_pymc._filtering.update import gaussian_sum, one_gaussian
 from nsh_pymc._filtering.update.allocate import Options, Recorder, new_state, new_workspace, sizes_of
 from nsh_pymc._filtering.update.lost import THRESHOLD
-from nsh_pymc._filtering.update.workspace import HANDED_OVER, History
+from nsh_pymc._filtering.update.workspace import HANDED_OVER, TRACKING, History
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._native.guard import Guard
 
 _RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, and not the observation's.
+
+
+class StepError(ValueError):
+    """A step has no posterior that the filter can fit."""
 
 
 class Snapshot(NamedTuple):
@@ -34,6 +38,7 @@ class Engine:
         self.workspace = new_workspace(step, options, sizes, self.state, self.guard)
         self.new_history = Recorder(step, options.n, sizes)
         self.data = step.data.split(self.state["memory.data"])
+        self.steps = 0  # That were ever taken, of any task.
         self._observed = step.data.columns(step.observed)
 
     @property
@@ -92,13 +97,14 @@ class Engine:
         while status == HANDED_OVER:
             loop = gaussian_sum if workspace.memory.hold[0] else one_gaussian
             status = loop.advance(workspace, self.rng, table, series.columns, history, offset + self.time)
+        self.steps += offset + self.time - start
         try:
             self.guard.check()
         except Exception as error:
             error.add_note(f"{series.place} {self.time}: the model raised this.")
             raise
         if status != FOUND:
-            raise ValueError(f"{series.place} {self.time}: {self._explain(status)}")
+            raise StepError(f"{series.place} {self.time}: {self._explain(status)}")
 
     def _explain(self, status: int) -> str:
         joint = self.workspace.joint
@@ -120,6 +126,14 @@ class Engine:
             f"the data are impossible under the model, as {cause} is not finite at any state tried. Correct "
             "them, or pass NaN. (Among multivariate observations, only an MvNormal can be NaN in part.)"
         )
+
+    @contextmanager
+    def doing(self, task: int) -> Iterator[None]:
+        self.workspace.plan.task[0] = task
+        try:
+            yield
+        finally:
+            self.workspace.plan.task[0] = TRACKING
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._vector.copy(), self.rng.bit_generator.state)

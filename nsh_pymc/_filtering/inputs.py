@@ -204,7 +204,10 @@ def read(step: OneStep, given: object, time: int, series: bool, place: str = "Ti
     return Series(arrays, table, step.data.columns(arrays), place)
 
 
-def read_trials(step: OneStep, given: Sequence[Data]) -> list[Series]:
+def read_series(step: OneStep, given: Data | Sequence[Data], time: int) -> list[Series]:
+    """One series, whose first step is number `time`, or a list of trials."""
+    if not isinstance(given, list | tuple):
+        return [read(step, given, time, True)]
     if not given:
         raise ValueError("The list of trials is empty.")
     trials = [read(step, trial, 0, True, f"Trial {k}, time step") for k, trial in enumerate(given)]

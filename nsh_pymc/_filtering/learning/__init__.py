@@ -4,5 +4,6 @@ By Fisher's identity, the gradient of the log evidence is the posterior mean of 
 gradient of the joint log density. The compiled model returns each step's score, and the belief carries the
 regression of all earlier scores on the state, so that one forward pass gives that gradient step by step.
 
-`em` follows it online.
+Read `em` first, which follows that gradient online. `passes` follows it over a whole recording, and `fitting`
+makes `Filter.fit` and `Filter.score` of that.
 """

@@ -16,7 +16,7 @@ import numpy as np
 
 from nsh_pymc._filtering.belief.hypotheses import Hypotheses
 from nsh_pymc._filtering.belief.joint import Joint, evaluate
-from nsh_pymc._filtering.belief.laplace import Laplace, covariance
+from nsh_pymc._filtering.belief.laplace import Laplace, covariance, probe
 from nsh_pymc._filtering.belief.mixture import GaussianSum
 from nsh_pymc._filtering.matrices import clear, clip, fill
 from nsh_pymc._filtering.rules import Rules
@@ -97,6 +97,25 @@ def measure_shift(
             data[learner.columns[i]] = learner.before[i]
             for j in range(carried.size):
                 shift[j, i] = (joint.row[carried[j]] - fit.row[carried[j]]) / learner.perturbation[i]
+
+
+@kernel
+def measure_scores(
+    joint: Joint,
+    fit: Laplace,
+    learner: Learner,
+    carried: np.ndarray,
+    data: np.ndarray,
+    shift: np.ndarray,
+    n_evals: np.ndarray,
+) -> None:
+    """For a fit that gives the scores' mean with no draws.
+
+    The score of a scale is quadratic, so its mean needs second differences along the final axes.
+    """
+    fill(1.0, fit.span)
+    probe(joint, fit, n_evals)
+    measure_shift(joint, fit, learner, carried, data, shift, n_evals)
 
 
 @kernel
@@ -240,9 +259,12 @@ def retreat(learner: Learner, attempt: int, data: np.ndarray) -> None:
 
 @kernel
 def carry_scores(
-    rules: Rules, hypotheses: Hypotheses, carried: np.ndarray, mean: np.ndarray, belief: GaussianSum
+    memory: float, hypotheses: Hypotheses, carried: np.ndarray, mean: np.ndarray, belief: GaussianSum
 ) -> None:
-    """Regress the scores, whose overall mean ends `mean`, on each component of the new belief."""
+    """Regress the scores, whose overall mean ends `mean`, on each component of the new belief.
+
+    `memory` is the share of them that is kept.
+    """
     learned = belief.score.shape[1]
     first = mean.size - learned
     for k in range(belief.used[0]):
@@ -250,7 +272,7 @@ def carry_scores(
         clear(belief.tangent[k])
     for h in range(hypotheses.used[0]):
         k = hypotheses.component[h]
-        weight = rules.score_memory * np.exp(hypotheses.log_weight[h] - belief.log_weight[k])
+        weight = memory * np.exp(hypotheses.log_weight[h] - belief.log_weight[k])
         for i in range(learned):
             excess = hypotheses.mean[h, first + i] - mean[first + i] if hypotheses.used[0] > 1 else 0.0
             belief.score[k, i] += weight * excess if np.isfinite(excess) else 0.0

@@ -194,6 +194,7 @@ def tree(
     data = {
         name: np.concatenate([part.arrays[name] for part in series])[:length] for name in series[0].arrays
     }
+    learned = step.learned if history.learned.shape[1] else step.learned.only([])
     groups = {
         "filtered": _moments(labels, step, history),
         "smoothed": _moments(labels, step, smoothed) if smoothed else {},
@@ -202,8 +203,8 @@ def tree(
         ),
         "belief": _belief(labels, step, history),
         "sample_stats": _statistics(history),
-        "learned": labels.variables(step.learned.split(history.learned), ("time",)),
-        "learned_se": labels.variables(step.learned.split(history.learned_se), ("time",)),
+        "learned": labels.variables(learned.split(history.learned), ("time",)),
+        "learned_se": labels.variables(learned.split(history.learned_se), ("time",)),
         "observed_data": labels.variables({k: v for k, v in data.items() if k in step.observed}, ("time",)),
         "constant_data": labels.variables(
             {k: v for k, v in data.items() if k not in step.observed}, ("time",)

@@ -103,7 +103,8 @@ def unpack(saved: dict[str, Any]) -> tuple[Engine, Origin]:
     engine = Engine(compiled(model, roles), Options(**saved["options"]), np.random.default_rng(0))
     engine.rng.bit_generator.state = saved["generator"]
     for name, array in saved["arrays"].items():
-        engine.state[name][: len(array)] = array
+        if name != "memory.forecasting":  # Earlier releases saved this flag, which was always 0.
+            engine.state[name][: len(array)] = array
     if version == 1:
         engine.doubt_parameters()
         engine.survey()

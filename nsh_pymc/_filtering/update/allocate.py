@@ -96,7 +96,7 @@ def new_state(step: OneStep, sizes: Sizes) -> tuple[np.ndarray, dict[str, np.nda
     coupled = (p * (p <= COUPLED),) * 2
     groups: dict[str, dict[str, tuple[int, ...]]] = {
         "memory": {"data": (step.data.size,), "last": (step.values,)}
-        | dict.fromkeys(("time", "step_size", "correlation", "hold", "non_gaussian", "forecasting"), (1,)),
+        | dict.fromkeys(("time", "step_size", "correlation", "hold", "non_gaussian"), (1,)),
         "belief": {"used": (1,), "log_weight": (k,), "regime": (k,), "mean": (k, c), "factor": (k, c, c)}
         | {"axes": (k, d, d), "score": (k, p), "tangent": (k, d - step.offsets, p)},
         "chain": {"z": (d,)},
@@ -170,6 +170,7 @@ def new_workspace(
         reported=step.reported,
         observed=step.data.columns([] if step.has_potentials else step.observed),
         halt=guard.halt,
+        task=np.zeros(1, np.int64),
     )
     learner = Learner(
         rules=rules,
@@ -222,15 +223,21 @@ class Recorder:
             "covariance": (state, state),
         }
         floats |= {"probabilities": (step.cases.probabilities.size,)}
-        floats |= dict.fromkeys(("learned", "learned_se"), (sizes.learned,))
+        floats |= dict.fromkeys(("learned", "learned_se", "scores"), (sizes.learned,))
         kinds: dict[str, tuple] = {name: (shape, float) for name, shape in floats.items()}
         kinds |= dict.fromkeys(("log_evidence", "acceptance_rate", "step_size"), ((), float))
         kinds |= dict.fromkeys(("n_evals", "n_components"), ((), np.int64))
         kinds |= {"lost": ((), bool), "diverging": ((n,), bool)}
-        self._kinds = [kinds[name] for name in History._fields[:-1]]
+        self._kinds = {name: kinds[name] for name in History._fields[:-1]}
         self._components = sizes.components, 2 + 2 * state
-        self.bytes_per_step = 8 * (sum(prod(shape) for shape, _ in self._kinds) + prod(self._components))
 
-    def __call__(self, length: int) -> History:
-        components = np.zeros((self._components[0], length, self._components[1]))
-        return History._make([*(np.zeros((length, *shape), kind) for shape, kind in self._kinds), components])
+    def _chosen(self, learned: bool, scores: bool) -> list[tuple]:
+        wanted = {"learned": learned, "learned_se": learned, "scores": scores}
+        return [kind if wanted.get(name, True) else ((0,), float) for name, kind in self._kinds.items()]
+
+    def bytes_per_step(self, learned: bool) -> int:
+        return 8 * (sum(prod(shape) for shape, _ in self._chosen(learned, False)) + prod(self._components))
+
+    def __call__(self, length: int, learned: bool = True, scores: bool = False) -> History:
+        arrays = (np.zeros((length, *shape), kind) for shape, kind in self._chosen(learned, scores))
+        return History._make([*arrays, np.zeros((self._components[0], length, self._components[1]))])

@@ -15,7 +15,10 @@ from nsh_pymc._filtering.update.lost import admit_rival, observe
 from nsh_pymc._filtering.update.refine import load
 from nsh_pymc._filtering.update.sampling import adapt_step, draw
 from nsh_pymc._filtering.update.workspace import (
+    FITTING,
     HANDED_OVER,
+    SCORING,
+    TRACKING,
     History,
     Workspace,
     finish,
@@ -162,7 +165,7 @@ def _advance(
     plan, memory, dynamics, belief = workspace.plan, workspace.memory, workspace.dynamics, workspace.belief
     joint, fit, hypotheses, merging = workspace.joint, workspace.fit, workspace.hypotheses, workspace.merging
     draws, learner, detector = workspace.draws, workspace.learner, workspace.detector
-    rules, watching, n_evals = workspace.rules, not memory.forecasting[0], workspace.chain.n_evals
+    rules, task, n_evals = workspace.rules, plan.task[0], workspace.chain.n_evals
     for t in range(start, len(series)):
         if plan.halt[0]:
             break
@@ -186,9 +189,10 @@ def _advance(
             if not np.isfinite(_variance(hypotheses, best, plan.carried[i], draws.mean[plan.carried[i]])):
                 return UNBOUNDED
         copy(hypotheses.mean[best], fit.row)  # The draws' angles are unwrapped around this.
-        _draw(workspace, history, t, rng)
+        if task != FITTING:
+            _draw(workspace, history, t, rng)
         _report(workspace, history, t)
-        if watching and learner.columns.size:
+        if task == TRACKING and learner.columns.size:
             _learn(workspace)
 
         if plan.auto:
@@ -196,16 +200,18 @@ def _advance(
             memory.hold[0] = max(memory.hold[0] - 1, rules.hold * competing)
         limit = plan.components if memory.hold[0] else 1
         merge(hypotheses, plan.carried, dynamics.regime, limit, merging, belief)
-        carry_scores(workspace.rules, hypotheses, plan.carried, draws.mean, belief)
+        carry_scores(
+            1.0 if task == FITTING else rules.score_memory, hypotheses, plan.carried, draws.mean, belief
+        )
         _report_components(hypotheses, belief, plan.shown, fit.angles, history.components[:, t])
-        if watching:
+        if task <= SCORING:
             set_case(dynamics, best_regime, hypotheses.case[best], memory.data)
             history.lost[t] = observe(detector, hypotheses, belief, dynamics, joint, plan.carried, n_evals)
         history.n_components[t], history.n_evals[t], n_evals[0] = belief.used[0], n_evals[0], 0
         if history.lost[t] and memory.non_gaussian[0] and plan.carried.size:
             memory.hold[0] = workspace.rules.hold
             admit_rival(detector, belief, hypotheses.component[best])
-        if plan.decoder != GRADIENT:
+        if plan.decoder != GRADIENT and task != FITTING:
             fill(0.0, draws.mean)
             for k in range(len(draws.rows)):
                 add(1 / len(draws.rows), draws.rows[k], draws.mean)

@@ -10,16 +10,20 @@ from nsh_pymc._filtering.learning.em import (
     carry_scores,
     choose_perturbations,
     improve,
+    measure_scores,
     measure_shift,
     retreat,
 )
-from nsh_pymc._filtering.matrices import clip, copy_rows, fill, gather, wrap
+from nsh_pymc._filtering.matrices import add_gram, clear, clip, copy_rows, fill, gather, wrap
 from nsh_pymc._filtering.update.decode import decode, decoded_covariance, decoded_sd
 from nsh_pymc._filtering.update.lost import admit_rival, observe
 from nsh_pymc._filtering.update.modes import effort, find_second_mode, measure_jump
 from nsh_pymc._filtering.update.sampling import adapt_step, draw, raw_axes
 from nsh_pymc._filtering.update.workspace import (
+    FITTING,
     HANDED_OVER,
+    SCORING,
+    TRACKING,
     History,
     Workspace,
     finish,
@@ -77,6 +81,14 @@ def _resume_chain(workspace: Workspace, rng: np.random.Generator) -> None:
 
 
 @kernel
+def _factorise(matrix: np.ndarray) -> None:
+    """Replace a covariance by its Cholesky factor."""
+    cholesky(matrix, matrix)
+    for i in range(len(matrix)):
+        fill(0.0, matrix[i, i + 1 :])
+
+
+@kernel
 def _decode(workspace: Workspace, history: History, t: int) -> None:
     """Turn the draws into the moments to report and the next belief."""
     plan, memory, fit = workspace.plan, workspace.memory, workspace.fit
@@ -104,9 +116,7 @@ def _decode(workspace: Workspace, history: History, t: int) -> None:
         cholesky(shown, belief.factor[0])
     elif propagate:
         decoded_covariance(fit, draws, beta, plan.carried, belief.factor[0])
-        cholesky(belief.factor[0], belief.factor[0])
-        for i in range(plan.carried.size):
-            fill(0.0, belief.factor[0, i, i + 1 :])
+        _factorise(belief.factor[0])
 
 
 @kernel
@@ -124,7 +134,38 @@ def _learn(workspace: Workspace, rng: np.random.Generator) -> None:
         if evaluate(joint, fit.centre) > -np.inf:
             break
         retreat(learner, attempt, data)
-    carry_scores(workspace.rules, workspace.hypotheses, carried, draws.mean, workspace.belief)
+    carry_scores(workspace.rules.score_memory, workspace.hypotheses, carried, draws.mean, workspace.belief)
+
+
+@kernel
+def _sample(
+    workspace: Workspace, two_modes: bool, history: History, t: int, rng: np.random.Generator
+) -> None:
+    """Make the next belief of the chain's draws."""
+    memory, rows = workspace.memory, workspace.draws.rows
+    _resume_chain(workspace, rng)
+    acceptance = draw(workspace, two_modes, rows, history.diverging[t], rng) / len(rows)
+    history.step_size[t], history.acceptance_rate[t] = memory.step_size[0], acceptance
+    adapt_step(workspace.rules, workspace.plan, memory, acceptance, len(rows))
+    _decode(workspace, history, t)
+
+
+@kernel
+def _take_the_fit(workspace: Workspace, rng: np.random.Generator) -> None:
+    """Make the next belief, and the scores' mean, of the fit alone."""
+    joint, fit, hypotheses, belief = workspace.joint, workspace.fit, workspace.hypotheses, workspace.belief
+    learner, data, carried = workspace.learner, workspace.memory.data, workspace.plan.carried
+    choose_perturbations(learner, data, rng)
+    measure_scores(joint, fit, learner, carried, data, hypotheses.shift[0], workspace.chain.n_evals)
+    summarise(joint, fit, workspace.plan.values, hypotheses, 0)
+    hypotheses.log_weight[0] = 0.0
+    copy(hypotheses.mean[0], workspace.draws.mean)
+    gather(hypotheses.mean[0], carried, belief.mean[0])
+    copy_rows(fit.axes, belief.axes[0])
+    clear(belief.factor[0])
+    add_gram(1.0, hypotheses.jacobian[0], carried, workspace.draws.vectors[0], belief.factor[0])
+    _factorise(belief.factor[0])
+    carry_scores(1.0, hypotheses, carried, workspace.draws.mean, belief)
 
 
 @jit
@@ -152,7 +193,7 @@ def _advance(
     plan, memory, dynamics, belief = workspace.plan, workspace.memory, workspace.dynamics, workspace.belief
     joint, fit, hypotheses = workspace.joint, workspace.fit, workspace.hypotheses
     chain, draws, learner, detector = workspace.chain, workspace.draws, workspace.learner, workspace.detector
-    n, n_evals = len(draws.rows), chain.n_evals
+    task, n_evals = plan.task[0], chain.n_evals
     for t in range(start, len(series)):
         if plan.halt[0]:
             break
@@ -184,19 +225,18 @@ def _advance(
         log_evidence = hypotheses.log_weight[0] + np.log1p(np.exp(second - fit.logp[0]))
         hypotheses.log_weight[0] = 0.0
 
-        _resume_chain(workspace, rng)
-        total = draw(workspace, second > -np.inf, draws.rows, history.diverging[t], rng)
-        history.step_size[t], history.acceptance_rate[t] = memory.step_size[0], total / n
-        adapt_step(workspace.rules, plan, memory, total / n, n)
-        _decode(workspace, history, t)
+        if task == FITTING:
+            _take_the_fit(workspace, rng)
+        else:
+            _sample(workspace, second > -np.inf, history, t, rng)
         for i in range(plan.carried.size):
             if not np.isfinite(
                 belief.mean[0, i] + covariance(fit.jacobian, plan.carried[i], plan.carried[i])
             ):
                 return UNBOUNDED
-        if not memory.forecasting[0]:
-            if learner.columns.size:
-                _learn(workspace, rng)
+        if task == TRACKING and learner.columns.size:
+            _learn(workspace, rng)
+        if task <= SCORING:
             history.lost[t] = observe(detector, hypotheses, belief, dynamics, joint, plan.carried, n_evals)
         if history.lost[t] and memory.non_gaussian[0] and len(joint.tangent) and not plan.raw:
             memory.hold[0] = workspace.rules.hold * plan.auto

@@ -17,10 +17,16 @@ from nsh_pymc._filtering.update.lost import LossDetector
 from nsh_pymc._filtering.update.modes import ModeSearch
 from nsh_pymc._kernels.state import Chain
 from nsh_pymc._native.jit import kernel
+from nsh_pymc._native.linalg import copy
 from nsh_pymc._native.target import Target
 
 HANDED_OVER = -1
 """What a loop returns when the other one is to go on. Otherwise it returns the status of its last fit."""
+
+TRACKING, SCORING, FITTING, FORECASTING = range(4)
+"""The tasks. Only the first learns, and only the first two notice being lost. `FITTING` makes no draws, so
+that the evidence is a smooth function of the parameters, and it records the scores.
+"""
 
 
 class Plan(NamedTuple):
@@ -29,7 +35,7 @@ class Plan(NamedTuple):
     The step is `step_size` or, if `adaptive`, at most that. A `raw` chain moves in the model's own units.
     The belief has at most `components` in each regime or, if `auto`, one while that is enough. `values`,
     `carried`, `shown` and `reported` are as in `OneStep`. `observed` are the data's columns without which the
-    evidence is 1. The loops stop between steps once `halt` is set.
+    evidence is 1. The loops stop between steps once `halt` is set. `task` changes only between calls.
     """
 
     target: Target
@@ -45,13 +51,14 @@ class Plan(NamedTuple):
     reported: np.ndarray
     observed: np.ndarray
     halt: np.ndarray
+    task: np.ndarray
 
 
 class Memory(NamedTuple):
     """The model's data, the count of steps, the step size, the lag-1 correlation and the last draw.
 
     `hold` counts down the steps left to the mixture. `non_gaussian` says that a step ever was, without which
-    no hypothesis can have been lost. While `forecasting`, nothing is learned or watched.
+    no hypothesis can have been lost.
     """
 
     data: np.ndarray
@@ -61,7 +68,6 @@ class Memory(NamedTuple):
     last: np.ndarray
     hold: np.ndarray
     non_gaussian: np.ndarray
-    forecasting: np.ndarray
 
 
 class Workspace(NamedTuple):
@@ -88,7 +94,8 @@ class History(NamedTuple):
     """The results, with time first.
 
     `components` (component, time, number) is the exception, so that unused ones take no memory. Its numbers
-    are the weight, the regime, and then the state's means and sds.
+    are the weight, the regime, and then the state's means and sds. `learned` and `scores` have no columns
+    unless they are wanted.
     """
 
     draws: np.ndarray
@@ -98,6 +105,7 @@ class History(NamedTuple):
     probabilities: np.ndarray
     learned: np.ndarray
     learned_se: np.ndarray
+    scores: np.ndarray
     log_evidence: np.ndarray
     acceptance_rate: np.ndarray
     step_size: np.ndarray
@@ -128,9 +136,10 @@ def finish(
         history.mean[t, i] = draws.mean[plan.reported[i]]
         for j in range(len(draws.rows)):
             history.draws[t, j, i] = draws.rows[j, plan.reported[i]]
-    for i in range(learner.columns.size):
+    for i in range(history.learned.shape[1]):
         history.learned[t, i] = memory.data[learner.columns[i]]
         history.learned_se[t, i] = np.sqrt(learner.variance[i])
+    copy(draws.mean[draws.mean.size - history.scores.shape[1] :], history.scores[t])
     blind = plan.observed.size > 0
     for i in range(plan.observed.size):
         blind &= np.isnan(memory.data[plan.observed[i]])

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nsh_pymc._drivers.sample import compile, sample
     from nsh_pymc._drivers.step import Langevin, LinearGaussian
     from nsh_pymc._filtering.storage.results import Belief
+    from nsh_pymc._filtering.unrolling.series import unroll
 
 __all__ = [
     "Belief",
@@ -34,6 +35,7 @@ __all__ = [
     "sample",
     "summary",
     "theory",
+    "unroll",
 ]
 
 # Names load on first use, so that `nsh_pymc.theory` imports without PyMC or Numba.
@@ -52,6 +54,7 @@ _HOMES = {
     "replace_pm_sample": "_drivers.replace",
     "sample": "_drivers.sample",
     "summary": "_diagnostics.summary",
+    "unroll": "_filtering.unrolling.series",
 }
 
 

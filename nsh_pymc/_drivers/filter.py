@@ -20,6 +20,7 @@ from nsh_pymc._diagnostics.checks import warn
 from nsh_pymc._drivers.filter_check import FilterCheck
 from nsh_pymc._filtering import advice, batch, inputs
 from nsh_pymc._filtering.engine import Engine
+from nsh_pymc._filtering.initial import first_belief
 from nsh_pymc._filtering.inputs import Data
 from nsh_pymc._filtering.learning import fitting
 from nsh_pymc._filtering.storage import results, saved
@@ -36,7 +37,7 @@ def _components(step: OneStep, components: int | str, free_to_choose: bool) -> t
         return components, False
     if step.cases.support:
         return max(AUTO_COMPONENTS // len(step.cases.regimes), _LEAST_PER_REGIME) if step.values else 1, False
-    return (AUTO_COMPONENTS, True) if free_to_choose else (1, False)
+    return (AUTO_COMPONENTS, not step.scales) if free_to_choose else (1, False)
 
 
 class Filter:
@@ -113,10 +114,9 @@ class Filter:
                 "propagate=False and precondition=None are the poster's single chain, which has neither "
                 "components nor discrete variables. Leave them at their defaults."
             )
-        previous = inputs.by_name("previous", previous, "{'x': 'x_prev'}")
         reported = model.free_RVs + model.deterministics if var_names is None else var_names
         roles = Roles(
-            previous={name: getattr(source, "name", source) for name, source in previous.items()},
+            previous=inputs.states(previous),
             learn=list(names(learn) or ()),
             var_names=list(names(reported) or ()),
             closed_form=not posters,
@@ -126,6 +126,8 @@ class Filter:
         most, auto = _components(
             step, components, not posters and decoder == "gradient" and step_size is None
         )
+        if step.scales and step.states.size > 1 and most * len(step.cases.regimes) < AUTO_COMPONENTS:
+            warn([advice.of_scales(step.scales)])
         options = Options(
             n=n,
             propagate=bool(propagate),
@@ -140,7 +142,7 @@ class Filter:
         rng = np.random.default_rng(np.random.default_rng(random_seed).integers(2**63, size=2))
         self._engine, self._origin = Engine(step, options, rng), saved.Origin(model, roles)
         self._checked = FilterCheck(self._engine)
-        self._origin.first = inputs.first_belief(step, self._origin.starts, initial)
+        self._origin.first = first_belief(step, self._origin.starts, initial)
         self._engine.start(current_data(model), self._origin.first)
 
     @property
@@ -254,7 +256,7 @@ class Filter:
         """
         with self._engine.transaction():
             if initial is not None:
-                self._origin.first = inputs.first_belief(self._engine.step, self._origin.starts, initial)
+                self._origin.first = first_belief(self._engine.step, self._origin.starts, initial)
             self._engine.reset(self._origin.first_belief())
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,7 +12,8 @@ Read the packages and files in this order:
 3. `rules`: the choices made in both, each of which can be switched off.
 4. `engine`: the Python side of those loops. `inputs` checks what it is given, and `batch` runs whole series.
 5. `learning`, `smoothing` and `storage`, in any order.
+6. `unrolling`, which needs no filter: it makes the same step a PyMC model of a whole series.
 
-`advice` words the warnings. `matrices` and `pinned` are tools for compiled code. `_model/one_step.py`
-compiles the user's model, and `_drivers/filter.py` is the public class.
+`initial` reads the first belief, and `advice` words the warnings. `matrices` and `pinned` are tools for
+compiled code. `_model/one_step.py` compiles the user's model, and `_drivers/filter.py` is the public class.
 """

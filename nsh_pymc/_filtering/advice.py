@@ -25,6 +25,14 @@ def lost(engine: Engine, when: str) -> str:
     )
 
 
+def of_scales(names: list[str]) -> str:
+    return (
+        f"The spread of a free variable depends on the state {', '.join(names)}. With so few components such "
+        f"a scale comes out too small, and too sure. Set components={AUTO_COMPONENTS}, or give it a prior "
+        "in nsh.unroll."
+    )
+
+
 def of_series(engine: Engine, history: History, times: np.ndarray) -> list[str]:
     messages = []
     if history.diverging.size >= _ENOUGH_DRAWS and history.acceptance_rate.mean() < _STUCK:

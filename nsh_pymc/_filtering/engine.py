@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._filtering.belief.laplace import FOUND, IMPOSSIBLE
-from nsh_pymc._filtering.inputs import FirstBelief, Series
+from nsh_pymc._filtering.initial import FirstBelief
+from nsh_pymc._filtering.inputs import Series
 from nsh_pymc._filtering.update import gaussian_sum, one_gaussian
 from nsh_pymc._filtering.update.allocate import Options, Recorder, new_state, new_workspace, sizes_of
 from nsh_pymc._filtering.update.lost import THRESHOLD

@@ -1,5 +1,6 @@
 """A one-step model as a single compiled function of its free variables and its previous state."""
 
+from collections.abc import Collection
 from math import prod
 from threading import RLock
 from typing import Any, NamedTuple
@@ -23,12 +24,13 @@ from nsh_pymc._model.discrete import Cases, discrete_variables
 from nsh_pymc._model.layout import Layout
 from nsh_pymc._model.linear_dynamics import LinearDynamics, gaussian_means, slopes
 from nsh_pymc._model.missing import log_terms, typical, uncast
-from nsh_pymc._model.step_graphs import evaluate, reads, replace
+from nsh_pymc._model.step_graphs import evaluate, interpreted, reads, replace
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 
 _COMPILED: WeakKeyDictionary[pm.Model, dict[str, "OneStep"]] = WeakKeyDictionary()
 _COMPILING = RLock()
+_ROUNDING = 1e-4  # Of a log density, even in single precision.
 
 
 class Roles(NamedTuple):
@@ -75,7 +77,29 @@ def _shapes(model: pm.Model, names: list[str]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(map(int, shape)) for name, shape in zip(graphs, shapes, strict=True)}
 
 
-class OneStep:
+class StepData:
+    """What a step can be given, which is any `pm.Data` that is not `taken` for another role.
+
+    Attributes
+    ----------
+    data
+        The layout of all of them.
+    given, observed, whole
+        The names of those that a step can be given, that are observations, and that must be whole numbers.
+    integers
+        The types of those that are not floats.
+    """
+
+    def __init__(self, model: pm.Model, taken: Collection[str]) -> None:
+        data = current_data(model)
+        counts = [uncast(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv.dtype.startswith("int")]
+        self.data = Layout({name: value.shape for name, value in data.items()})
+        self.given, self.observed = [name for name in data if name not in taken], observed_data(model)
+        self.integers = {name: value.dtype for name, value in data.items() if value.dtype.kind != "f"}
+        self.whole = [name for name in data if model[name] in counts or name in self.integers]
+
+
+class OneStep(StepData):
     """The function from (offsets, previous state) to the log density and (outputs, gradient).
 
     A continuous free variable is its prediction plus an offset, in PyMC's unconstrained space. So 0 is a good
@@ -97,15 +121,14 @@ class OneStep:
         The outputs that make up `states`, `state` and `report`, and those that lie on a circle.
     steer
         For each learned number, whether it enters the dynamics.
-    given, observed, whole
-        The names of the data that a step can be given, that are observations, and that must be whole numbers.
-    integers
-        The types of the data that are not floats.
+    scales
+        The states that set the spread of a free variable. One Gaussian cannot follow them.
     checks
         When to `verify`, by the time steps that all filters of the model have taken.
     """
 
     def __init__(self, model: pm.Model, roles: Roles) -> None:
+        super().__init__(model, [*roles.previous.values(), *roles.learn])
         self.roles, self.free_names = roles, [rv.name for rv in model.free_RVs]
         self.has_potentials = bool(model.potentials)
         names = list(dict.fromkeys([*self.free_names, *roles.previous, *roles.var_names]))
@@ -121,6 +144,7 @@ class OneStep:
         self._terms = dict(zip(terms, replace(terms.values(), self._known), strict=True))
         self._compile(model, self._list_outputs(model))
         self.checks = Schedule()
+        self.scales = [] if self.linear else [name for name in self._inputs if self._is_scale(model, name)]
 
     def _read_data(self, model: pm.Model) -> None:
         """Give the data and the discrete variables float copies, which can hold NaN."""
@@ -133,7 +157,7 @@ class OneStep:
                 )
         discrete = {rv.name: model.rvs_to_values[rv] for rv in discrete_variables(model)}
         self.cases = Cases(model, self._shapes, [name for name in previous if name in discrete])
-        self.data = Layout({k: value.shape for k, value in data.items()} | self.cases.variables.shapes)
+        self.data = Layout(self.data.shapes | self.cases.variables.shapes)
         self.learned = self.data.only(self.roles.learn)
         self._floats = {
             k: pytensor.shared(np.array(data.get(k, np.zeros(shape)), float), k, shape=shape)
@@ -144,11 +168,6 @@ class OneStep:
         for length in model.dim_lengths.values():
             if hasattr(length, "get_value"):
                 self._known[length] = pt.constant(length.get_value(), dtype=length.dtype)
-        counts = [uncast(model.rvs_to_values[rv]) for rv in model.observed_RVs if rv.dtype.startswith("int")]
-        self.given = [k for k in data if k not in (*previous.values(), *self.roles.learn)]
-        self.observed = observed_data(model)
-        self.integers = {k: value.dtype for k, value in data.items() if value.dtype.kind != "f"}
-        self.whole = [k for k in data if model[k] in counts or k in self.integers]
 
     def _carry_states(self, model: pm.Model) -> None:
         """Choose the space in which each continuous state is carried, and make an input of it there."""
@@ -209,6 +228,21 @@ class OneStep:
             return pt.zeros(shape)
         [centre] = replace([centre], self._known | {model.rvs_to_values[rv]: pt.zeros(shape, rv.dtype)})
         return rewrite_graph(centre, include=("ShapeOpt", "canonicalize"), clone=True)
+
+    def _is_scale(self, model: pm.Model, name: str) -> bool:
+        """Whether a state changes the height of a free variable's prior at its centre, as a location cannot.
+
+        A constrained variable's own previous value does not count, since its support alone has that effect.
+        """
+        state, own = self._inputs[name], [name] if name in self._forward else []
+        terms = [self._terms[k] for k in self.free_names if k not in (*self.cases.support, *own)]
+        if not (terms := [term for term in terms if reads([term], [state])]):
+            return False
+        point = {v: np.full(v.type.shape, 0.5 * (v in self._inputs.values())) for v in self._arguments}
+        height = interpreted(point, [pt.add(*terms)])
+        with np.errstate(all="ignore"):
+            here, there = (height(*(point | {state: point[state] * k}).values())[0] for k in (1, 1.5))
+        return bool(abs(here - there) > _ROUNDING)
 
     def _list_outputs(self, model: pm.Model) -> list[Any]:
         """An untransformed state is a value, a state and a reported variable at once, and is listed once."""

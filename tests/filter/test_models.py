@@ -4,9 +4,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import special
+from scipy import special, stats
 
-from nsh_pymc._studies._reference_filters import bootstrap
+import nsh_pymc as nsh
+from nsh_pymc._studies._reference_filters import bootstrap, forward_backward, grid_moments
 from nsh_pymc._studies._tracking import Linear
 
 
@@ -107,3 +108,22 @@ def test_a_rare_jump_is_found_beyond_the_nearer_peak(track):
     # Under the narrow step alone, the mean would be 0.1.
     means = [track(model, [2.6], seed, n=100)[0][0] for seed in range(10)]
     assert np.mean(means) == pytest.approx(2.6 * 25 / 25.25, abs=0.2)
+
+
+def test_a_scale_carried_as_a_state_matches_a_grid_or_warns():
+    with pm.Model() as model:
+        log_sd = pm.Deterministic("log_sd", pm.Data("log_sd_prev", -1.0))
+        x = pm.Normal("x", 0.9 * pm.Data("x_prev", 0.0), pt.exp(log_sd))
+        pm.Poisson("spikes", 3 * pt.exp(x), observed=pm.Data("y", 0))
+    rng, grid, logs = np.random.default_rng(0), np.linspace(-4, 4, 161), np.linspace(-2.2, -0.4, 37)
+    y = rng.poisson(3 * np.exp(path(lambda x, rng: rng.normal(0.9 * x, 0.3), 0, 600, rng)))
+    likelihood = stats.poisson.logpmf(y[:, None], 3 * np.exp(grid))
+    moves = (0.05 * stats.norm.pdf(grid[:, None], 0.9 * grid, sd) for sd in np.exp(logs))
+    evidence = [forward_backward(1.0 * (grid == 0), move, likelihood).log_evidence.sum() for move in moves]
+    [mean], [sd] = grid_moments(special.softmax(evidence + stats.norm.logpdf(logs, -1, 0.7))[None], logs)
+    settings = {"previous": {"x": "x_prev", "log_sd": "log_sd_prev"}, "initial": {"log_sd": (-1, 0.7)}}
+    last = nsh.Filter(model, **settings, random_seed=1).run({"y": y}, progressbar=False).isel(time=-1)
+    assert last["filtered/log_sd_mean"] == pytest.approx(mean, abs=sd)
+    assert last["filtered/log_sd_sd"] == pytest.approx(sd, rel=0.25)
+    with pytest.warns(nsh.SamplingWarning, match="depends on the state log_sd.*unroll"):
+        nsh.Filter(model, **settings, components=1)

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._filtering.engine import Engine, StepError
-from nsh_pymc._filtering.inputs import FirstBelief, Series
+from nsh_pymc._filtering.initial import FirstBelief
+from nsh_pymc._filtering.inputs import Series
 from nsh_pymc._filtering.update.workspace import FITTING
 
 # In nats for each parameter. This close to the top, a typical estimate is within 0.05 standard errors of it.

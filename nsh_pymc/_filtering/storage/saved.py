@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 
 from nsh_pymc._filtering.engine import Engine
-from nsh_pymc._filtering.inputs import FirstBelief
+from nsh_pymc._filtering.initial import FirstBelief
 from nsh_pymc._filtering.storage.results import Labels
 from nsh_pymc._filtering.update.allocate import Options
 from nsh_pymc._model.one_step import Roles, compiled, current_data

@@ -56,8 +56,15 @@ class Comparison:
         self._ours.update(data, {})
         function, inputs = self._ours.function(_guard := Guard(), {}), data | {self._x: point}
         with np.errstate(all="ignore"):
-            theirs = np.append(*self._theirs(inputs))
+            try:
+                theirs = np.append(*self._theirs(inputs))
+            except ValueError:  # As SciPy raises for a matrix that is not finite.
+                assert not np.isfinite(call(function, point, 0)[0]), "We have a value, and PyTensor has none."
+                return np.nan
             ours = np.append(*call(function, point, theirs.size - 1))
+            ours[ours == np.inf] = theirs[theirs == np.inf] = (
+                np.nan
+            )  # The kernels take the one for the other.
             wrong = ~np.isclose(ours, theirs, rtol=1e-10, atol=0, equal_nan=True)
             if self._is_gradient and not np.isfinite(theirs[0]):
                 wrong[1:] = False

@@ -209,6 +209,7 @@ def test_as_prior_and_likelihood(name, width, no_calls):
         }
         [logp] = without_lookups([logp], {node: axes for node, axes in picks.items() if axes})
     points = SPREADS * np.random.default_rng(0).normal(size=(len(SPREADS), *x.type.shape))
+    points[abs(abs(points) - 727) < 20] *= 2  # There our sigmoid is subnormal, and PyTensor's is 0.
     if is_discrete:
         points[:, 4 * SIZE :] = data.ravel()
     comparison = Comparison(x, [logp, pytensor.grad(logp, x, disconnected_inputs="ignore")], points.shape[1])

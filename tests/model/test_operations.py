@@ -214,6 +214,17 @@ def test_gradients_in_the_shape_of_incomplete_functions(evaluate, shape):
         assert found == pytest.approx(moment / mass - special.digamma(shape), rel=1e-8)
 
 
+@pytest.mark.parametrize("cut", [1e-9, 0.3, 1 - 1e-9])
+def test_both_tails_of_the_incomplete_beta_function_have_exact_gradients(evaluate, cut):
+    """I(a, 1, x) = xᵃ, and I(1, b, x) = 1 − (1 − x)ᵇ."""
+    x = pt.tensor("x", shape=(2,))
+    value = pt.betainc(x[0], 1, cut) + pt.betainc(1, x[1], cut)
+    for a in 0.01, 2:
+        found = evaluate(Native(x, value, pytensor.grad(value, x), gradient_size=2), [a, a], 2)[1]
+        exact = [cut**a * np.log(cut), -((1 - cut) ** a) * np.log1p(-cut)]
+        assert found == pytest.approx(exact, rel=1e-8, abs=0)
+
+
 class Waves(Op):
     """Σ sin(a × data), and its gradient in a. Like many that users write, it reads its own second output."""
 

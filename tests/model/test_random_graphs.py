@@ -54,6 +54,7 @@ GRAPHS = {
     "a quotient that is compared": lambda x: x * (pt.maximum(x, 49) / PERIOD >= 1),
     "a whole product, less a number": lambda x: x * pt.floor(pt.maximum(x, 10) * 0.3 - PERIOD / 49 * 3),
     "a remainder that cancels": lambda x: (x[3] * 0.7) % (1 + abs(x[3] * 0.7)) - 1,
+    "a quotient whose square overflows": lambda x: pt.log(x[1] / pt.exp(-720 * x[0])),
     "a whole logarithm": lambda x: x * pt.floor(pt.log10(pt.maximum(x, 1000))),
 }
 

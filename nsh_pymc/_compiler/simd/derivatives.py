@@ -7,6 +7,7 @@ import numpy as np
 from nsh_pymc._compiler.simd.nodes import Node
 
 _ERF_FACTOR = 2 / np.sqrt(np.pi)
+_LEAST_REFLECTED = 1e-6  # Below this, 1 − x keeps fewer than ten digits of x.
 _SHAPE_STEP = 2e-3  # Near the fifth root of SciPy's precision, where rounding and truncation errors balance.
 
 
@@ -27,19 +28,32 @@ def _beta_density(a: Node, b: Node, x: Node) -> Node:
     return (_times_log(a - 1, x) + _times_log(b - 1, 1 - x) - log_beta).apply("exp")
 
 
+def _tail(op: str, args: list[Node], is_upper: Node) -> Node:
+    """An incomplete gamma or beta function, or 1 minus that where `is_upper`, without a subtraction."""
+    if op == "betainc":
+        a, b, x = args
+        return is_upper.select(b, a).apply(op, is_upper.select(a, b), is_upper.select(1 - x, x))
+    shape, x = args  # The form that is not wanted returns at once from an argument of 0.
+    upper = shape.apply("gammaincc" if op == "gammainc" else "gammainc", is_upper.select(x, 0))
+    return is_upper.select(upper, shape.apply(op, is_upper.select(0, x)))
+
+
 def _in_shape(out: Node, position: int) -> Node:
     """The derivative of an incomplete gamma or beta function f in a shape a, which has no closed form.
 
-    It is f times the five-point difference of log f, which is smooth far into the tails, on a scale of
-    min(a, √a). The error is about 10⁻¹⁰ of f over that scale.
+    Let g be the smaller of f and 1 − f. Then g′ is g times the five-point difference of log g, which is
+    smooth far into the tail, on a scale of min(a, √a). The error is about 10⁻¹⁰ of g over that scale.
     """
-    args, shape = list(out.args), out.args[position]
-    step, values = _SHAPE_STEP * (shape < 1).select(shape, shape.apply("sqrt")), {}
-    for k in -2, -1, 1, 2:
+    args, shape, is_upper = list(out.args), out.args[position], out > 0.5
+    if out.op == "betainc":
+        is_upper = is_upper.apply("and", args[-1] > _LEAST_REFLECTED)
+    step, tails = _SHAPE_STEP * (shape < 1).select(shape, shape.apply("sqrt")), {}
+    for k in range(-2, 3):
         args[position] = shape + k * step
-        values[k] = out.graph.apply(out.op, *args)
-    change = 8 * (values[1] / values[-1]).apply("log") - (values[2] / values[-2]).apply("log")
-    return (values[2] > 0).apply("and", values[-2] > 0).select(out * change / (12 * step), 0)
+        tails[k] = _tail(out.op, args, is_upper)
+    change = 8 * (tails[1] / tails[-1]).apply("log") - (tails[2] / tails[-2]).apply("log")
+    derivative = is_upper.select(-tails[0], tails[0]) * change / (12 * step)
+    return (tails[2] > 0).apply("and", tails[-2] > 0).select(derivative, 0)
 
 
 def _bessel_derivative(out: Node, order: Node, x: Node) -> Node:
@@ -50,13 +64,13 @@ def _sign(x: Node) -> Node:
     return (x > 0) - (x < 0)
 
 
-PARTIALS: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
+PARTIALS: dict[str, Callable[..., tuple[Node | float | tuple[Node, Node] | None, ...]]] = {
     "add": lambda out, a, b: (1, 1),
     "sub": lambda out, a, b: (1, -1),
     "mul": lambda out, a, b: (2 * a, 0) if a is b else (b, a),
-    "div": lambda out, a, b: (1 / b, -(out * (1 / b))),
+    "div": lambda out, a, b: (1 / b, (out, -(1 / b))),
     "exact_mul": lambda out, a, b: (b, a),
-    "exact_div": lambda out, a, b: (1 / b, -(out * (1 / b))),
+    "exact_div": lambda out, a, b: (1 / b, (out, -(1 / b))),
     "neg": lambda out, a: (-1,),
     "spread": lambda out, a: (1,),
     "abs": lambda out, a: (_sign(a),),
@@ -95,4 +109,7 @@ PARTIALS: dict[str, Callable[..., tuple[Node | float | None, ...]]] = {
     "acosh": lambda out, a: (1 / (a * a - 1).apply("sqrt"),),
     "atanh": lambda out, a: (1 / (1 - a * a),),
 }
-"""From the result and the arguments, the derivative with respect to each argument, or None if it has none."""
+"""From the result and the arguments, the derivative with respect to each argument, or None if it has none.
+
+A pair is a product, whose factors an adjoint must take one at a time, since alone it would overflow sooner.
+"""

@@ -6,6 +6,7 @@ The adjoint of a node v (n,) is v̄ = ∂f/∂v (n,). Nodes are visited from las
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ def _elementwise(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint
             if source.differentiable:
                 if own is None:
                     raise Unsupported(f"the gradient of {node.op} in its shape")
-                yield source, adjoint.times(own)
+                yield source, reduce(_Adjoint.times, own if isinstance(own, tuple) else [own], adjoint)
     else:
         raise Unsupported(f"the gradient of {node.op}")
 

@@ -73,7 +73,7 @@ class Comparison:
                 wrong &= (errors < np.inf) & ~(abs(ours - theirs) <= 256 * errors + 1e-300)
             if self._is_gradient and wrong[1:].any():
                 # PyTensor's gradient is NaN beside a branch that is not taken, and counts tied maxima twice.
-                found = list(discrepancies(lambda x: call(function, x, 0)[0], point, ours[1:]))
+                found = list(discrepancies(lambda x: call(function, x, 0)[0], point, ours[1:], errors[0]))
                 wrong[1:] &= sum((one.direction for one in found), 0 * point)[: ours.size - 1] != 0
         where = np.flatnonzero(wrong)[:4]
         assert not wrong.any(), f"At {where} (0 is the scalar), we have {ours[where]}, not {theirs[where]}."

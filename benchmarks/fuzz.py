@@ -62,12 +62,11 @@ class Comparison:
                 assert not np.isfinite(call(function, point, 0)[0]), "We have a value, and PyTensor has none."
                 return np.nan
             ours = np.append(*call(function, point, theirs.size - 1))
-            ours[ours == np.inf] = theirs[theirs == np.inf] = (
-                np.nan
-            )  # The kernels take the one for the other.
+            for own in ours, theirs:  # The kernels take a log density of +inf for NaN.
+                own[0] = np.nan if own[0] == np.inf else own[0]
             wrong = ~np.isclose(ours, theirs, rtol=1e-10, atol=0, equal_nan=True)
-            if self._is_gradient and not np.isfinite(theirs[0]):
-                wrong[1:] = False
+            if self._is_gradient:  # One that is not finite, or whose value is not, is never followed.
+                wrong[1:] &= np.isfinite(theirs[0]) & (np.isfinite(ours[1:]) | np.isfinite(theirs[1:]))
             if wrong.any():
                 errors = np.append(*self._theirs.rounding_errors(inputs))
                 wrong &= (errors < np.inf) & ~(abs(ours - theirs) <= 256 * errors + 1e-300)

@@ -110,6 +110,7 @@ GRAPHS = {
     "cho_solve, order 14": lambda x: pt.linalg.cho_solve((definite(x, 14), False), array(x, 14, 2)),
     "a batch of large factors": lambda x: pt.linalg.cholesky(definite(x, 11, 13)),
     "a batch of large products": lambda x: array(x, 2, 3, 40) @ array(x, 2, 40, 3),
+    "some rows of a product of indicators": lambda x: ((array(x, 14, 34) > 0) @ array(x, 34, 14))[:3],
     "inverse": lambda x: pt.linalg.inv(array(x, 2, 4, 4)),
     "determinants": lambda x: pt.linalg.det(array(x, 12, 3, 3)) + pt.linalg.det(array(x, 1, 1)),
     "a log determinant": lambda x: pt.mul(*pt.linalg.slogdet(array(x, 6, 6))),

@@ -170,7 +170,9 @@ def _pull_back(node: Node, adjoint: _Adjoint) -> Iterator[tuple[Node, _Adjoint]]
                 offset += part.size
         case "matmul":
             (a, b), (rows, inner, columns, _) = node.args, node.extra
-            if masked and not all(factor.differentiable or _is_finite(factor) for factor in node.args):
+            if masked and any(
+                factor.op in ("data", "varying") and not _is_finite(factor) for factor in node.args
+            ):
                 raise Unsupported("a product with missing data")
             yield a, _Adjoint(matmul(gradient, b, Product(rows, columns, inner, (False, True))), masked)
             yield b, _Adjoint(matmul(a, gradient, Product(inner, rows, columns, (True, False))), masked)

@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from arviz_stats.base import array_stats
 from scipy.stats import gmean
@@ -71,7 +72,9 @@ def _ours(model: pm.Model, point: Point) -> Callable[[], xr.DataTree]:
 def _nutpie(model: pm.Model, point: Point) -> Callable[[], xr.DataTree]:
     import nutpie
 
-    compiled = nutpie.compile_pymc_model(model, initial_points=point)
+    # PyMC cannot undo every transform of a NumPy array.
+    given = {name: pt.as_tensor(value) for name, value in (point or {}).items()}
+    compiled = nutpie.compile_pymc_model(model, initial_points=given)
     return lambda: nutpie.sample(compiled, chains=4, cores=1, seed=1, progress_bar=False, save_warmup=False)
 
 

@@ -90,7 +90,7 @@ class CureOptions:
     """A run that needs this many transitions a draw gets no more, as they would only delay its warning."""
     restarts: int = 3
     """How often warm-up may begin again because a failed run has found a new mode."""
-    return_time: int = 25
+    return_time: int = 100
     """Draws within which a chain must come back from where only a failed run went. By detailed balance, a
     region that is left sooner, and that thousands of draws never entered, holds under a few percent."""
     cures: bool = True

@@ -1,6 +1,6 @@
 """The n-draw cost of a candidate kernel, estimated from draws of the target."""
 
-from functools import partial
+from functools import lru_cache, partial
 from math import factorial
 from typing import NamedTuple
 
@@ -80,6 +80,7 @@ def work(evaluations: float, uses_gradient: bool) -> float:
     return _DRAW_WORK + evaluations * (_GRADIENT_WORK if uses_gradient else 1)
 
 
+@lru_cache
 def gaussian_powers(lag1: float, order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mean, variance and lag-1 correlation of z^k, each (order, 1), along a standard Gaussian chain."""
     means, variances = map(np.array, stationary_terms(lag1, 0.0, 1.0, np.array([1, 2]), order))

@@ -94,6 +94,7 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
     d, steps, rounds = posterior.d, np.ones(WARMUP_CHAINS), posterior.options.warmup.rounds
     transports, points = map(list, zip(*candidates, strict=True))
     kind = "auto" if 2 * d <= _BURN_IN * length else "diagonal"
+    layers = "keep" if posterior.context is Context.SWEEP else "structural"  # A sweep has no neck to climb.
     for round_ in range(rounds):
         starts = np.vstack([transport.inverse(x) for transport, x in zip(transports, points, strict=True)])
         adapting = [warmup_chains.cautious(posterior, step, _DEPTH, _SWEEP_GAIN) for step in steps]
@@ -102,7 +103,7 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
             late.append(
                 warmup_chains.in_model(posterior, transports[i], stretch.z[int(_BURN_IN * len(stretch.z)) :])
             )
-            refitted, white = refit(posterior, late[i], transports[i], EARLY_WIDENING, kind, "structural")
+            refitted, white = refit(posterior, late[i], transports[i], EARLY_WIDENING, kind, layers)
             steps[i], mass[i] = stretch.adaptation.step, white.logp.mean() + stretch.context_entropy
             if np.isfinite(mass[i] + white.x.sum()):
                 transports[i] = refitted

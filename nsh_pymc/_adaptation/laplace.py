@@ -100,6 +100,12 @@ def _climb(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine) 
     return Mode(own.forward(end)[0], logp[0] - fit.log_volume, fit), bool(found[0])
 
 
+def _is_measured(before: Mode, after: Mode) -> bool:
+    """Whether a climb hardly left where its curvature was measured, in units that were nearly right."""
+    ratios = np.log(after.fit.marginal_sd() / before.fit.marginal_sd())
+    return bool(after.logp - before.logp < _STEADY_EACH and np.abs(ratios).max() < -np.log(_RADII[0]))
+
+
 def ascend(
     posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine, restandardise: bool
 ) -> tuple[Transport, Mode, bool]:
@@ -115,6 +121,7 @@ def ascend(
             layers = standardise_at(posterior, x[0])
             z = standardised(posterior, layers, x)[0]
         mode, found = _climb(posterior, layers, z, fit_at(posterior, layers, z, mode.fit))
-        if found and abs(mode.log_mass - before.log_mass) < _STEADY + _STEADY_EACH * posterior.d:
+        is_steady = abs(mode.log_mass - before.log_mass) < _STEADY + _STEADY_EACH * posterior.d
+        if found and (is_steady or (not layers and _is_measured(before, mode))):
             return layers, mode._replace(fit=mode.fit._replace(mean=mode.z[: posterior.d].copy())), True
     return layers, mode, False

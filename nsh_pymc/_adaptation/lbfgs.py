@@ -99,7 +99,7 @@ def maximise(
     """
     z, logp, found = z.copy(), np.full(len(z), np.nan), np.zeros(len(z), bool)
     chain, held = posterior.chain(z[0], 3 * min(2 * posterior.d + 2, _MEMORY)), list[object]()
-    target = transport.pull_back(posterior.target, posterior.width, held)
+    target = transport.pull_back_one(posterior.target, True, posterior.width, held)
     posterior.run(
         [partial(_maximise_each, target, chain, z, logp, found, budget, float(ceiling))],
         [chain.n_evals],

@@ -4,6 +4,7 @@ A mode is only a hint. The density of a hierarchy is unbounded as a scale nears 
 its effects standardised. That leaves Laplace's marginal density, which has no such spike.
 """
 
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from nsh_pymc._transport.transport import Draws, Transport, join
 
 _PAIRS, _NEAREST, _FARTHEST = 48, 0.5, 10.0  # Of opposite further starts, and the range of their offsets.
 _LINE = np.linspace(0, 1, 17)[:, None]  # Where a valley is sought between two points.
-_SCREENED_SHARE = 0.25  # Of a round's evaluations, for runs from screened points, which start close.
+_SCREENED_SHARE = 0.25  # Of a round's evaluations, for screened points and the prior's, which start close.
 
 
 class Multistart(NamedTuple):
@@ -136,8 +137,8 @@ def search(posterior: Posterior, starts: np.ndarray, tune: int) -> Multistart:
             _extend(posterior, layers, modes, _further_starts(posterior, starts), known)
         screened = screening.promising(posterior, heavy, screening.scattered(posterior, layers, heavy, spare))
         screened = screened.rows(slice(None if len(screened.x) and options.screening else 0))
-        for points in from_prior, screened:
-            _extend(posterior, layers, modes, points.x, known * _SCREENED_SHARE)
+        starts_in_turn = [x for pair in zip_longest(screened.x, from_prior.x) for x in pair if x is not None]
+        _extend(posterior, layers, modes, np.array(starts_in_turn), known * _SCREENED_SHARE)
         on_axes = slabs.along_axes(posterior, layers, heavy, spare)
         slabs.add(posterior, layers, modes, join([unclimbed, from_prior, screened, on_axes]))
     return Multistart(layers, heavy, first, returned > 0)
@@ -149,5 +150,6 @@ def among(posterior: Posterior, known: Multistart, draws: Draws) -> Multistart:
         return known
     modes, points = list(known.modes), screening.promising(posterior, known.modes, known.layers.whiten(draws))
     _extend(posterior, known.layers, modes, points.x, _SCREENED_SHARE)
-    slabs.add(posterior, known.layers, modes, points)
+    if len(modes) > 1:  # Chains that have only ever seen one mode are on its slab, if it has one.
+        slabs.add(posterior, known.layers, modes, points)
     return known._replace(modes=_heavy(posterior, modes))

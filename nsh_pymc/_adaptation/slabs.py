@@ -19,7 +19,7 @@ _MOST_ERROR = 0.25
 _OFFSETS = np.array(
     [10.0, -1000.0]
 )  # In sds of a spike: where it has faded, and where a far wider slab shows.
-_TRIES = 3  # That may fail, as they do in any heavy tail. Each costs a few dozen evaluations.
+_TRIES = 2  # That may fail, as they do in any heavy tail. Each costs a few dozen evaluations.
 
 
 def along_axes(posterior: Posterior, layers: Transport, modes: list[Mode], most: int) -> Draws:
@@ -55,6 +55,18 @@ def _through(posterior: Posterior, layers: Transport, z: np.ndarray, modes: list
     return slab if holds and np.median(own - explained(modes, x)) > _UNEXPLAINED else None
 
 
+def _is_flat(posterior: Posterior, layers: Transport, modes: list[Mode], points: Draws) -> np.ndarray:
+    """Whether the density twice as far from the nearest mode has fallen by under half as much as its fit.
+
+    Mere skew fails this test, which costs far less than a curvature.
+    """
+    d, z = posterior.d, points.x.copy()
+    nearest = np.argmax([explained([mode], z[:, :d]) for mode in modes], axis=0)
+    z[:, :d] = 2 * z[:, :d] - np.array([mode.fit.mean for mode in modes])[nearest]
+    expected = 3 * (np.array([mode.logp for mode in modes])[nearest] - explained(modes, points.x[:, :d]))
+    return np.asarray(points.logp - posterior.evaluate(layers, z, with_gradient=False).logp < expected / 2)
+
+
 def add(posterior: Posterior, layers: Transport, modes: list[Mode], points: Draws) -> None:
     """Add to `modes` the slabs on which some `points` lie.
 
@@ -66,12 +78,13 @@ def add(posterior: Posterior, layers: Transport, modes: list[Mode], points: Draw
     ]
     log_mass, tries = points.logp + np.min(volumes, axis=0), _TRIES
     is_open = log_mass > max(mode.log_mass for mode in modes) - options.negligible
-    while tries and len(modes) <= options.most:
-        is_open &= points.logp > explained(modes, x) + _UNEXPLAINED
-        if not (is_open.any() and options.slabs):
-            break
+    is_open &= points.logp > explained(modes, x) + _UNEXPLAINED
+    if is_open.any():
+        is_open[is_open] = _is_flat(posterior, layers, modes, points.rows(is_open))
+    while tries and len(modes) <= options.most and is_open.any() and options.slabs:
         is_open[best := np.argmax(np.where(is_open, log_mass, -np.inf))] = False
         if slab := _through(posterior, layers, points.x[best], modes):
             modes.append(slab)
+            is_open &= points.logp > explained(modes, x) + _UNEXPLAINED
         else:
             tries -= 1

@@ -217,7 +217,8 @@ def warm_up(posterior: Posterior, starts: np.ndarray, request: Request) -> Warmu
     posterior.monitor.phase("Finding the mass")
     start, multistart = initialise(posterior, starts, request)
     warmup = _windows(posterior, _begun(posterior, start, multistart, 1 + np.abs(starts).max()), request)
-    warmup = with_modes_among(posterior, warmup, warmup.pilot, request) or warmup
+    if warmup.misfit() > posterior.options.warmup.near_gaussian or warmup.modes > 1:
+        warmup = with_modes_among(posterior, warmup, warmup.pilot, request) or warmup
     return _with_tails(posterior, warmup, request)
 
 

@@ -29,7 +29,8 @@ def _lacks_mass(chains: Chains, trace: Trace, earlier: Draws) -> bool:
     is_missed = tails.is_outside(earlier.logp, tails.distances(white), trace.lp, trace.distance)
     if not (rows := tails.some_of(is_missed, WARMUP_CHAINS)).size:
         return False
-    probes = new_trace((len(rows), posterior.options.cures.return_time), 0)
+    # With no column of values, `lp` would be the density in white coordinates.
+    probes = new_trace((len(rows), posterior.options.cures.return_time), 1)
     Chains(posterior, chains.tuning, white.x[rows], Function()).advance(probes)
     return bool(tails.is_outside(probes.lp, probes.distance, trace.lp, trace.distance).all(1).any())
 

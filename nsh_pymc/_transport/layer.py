@@ -1,9 +1,9 @@
 """What a layer is, and how it wraps a compiled function to make another of the same signature."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +17,7 @@ from nsh_pymc._native.target import SIGNATURE, Function, call
 PULL_BACK, PUSH, INVERT = range(3)
 
 _RECENT_LAYERS = 10  # Whose layout is remembered: a transport, and the candidates for one more layer.
+_ADDRESS = 4  # The word of an array that points to its numbers.
 _CACHE_LINE = 64  # Bytes around what a thread writes, so that it does not stall the others.
 
 
@@ -30,7 +31,7 @@ class Layer(Protocol):
 
     @property
     def scratch(self) -> Any:
-        """An array, or a NamedTuple of them, of which each thread gets its own. `forward` may fill it."""
+        """The last field: a float array, or a NamedTuple of them. Each thread gets its own to fill."""
 
     @compiled
     def forward(self, z: np.ndarray, x: np.ndarray) -> float:
@@ -50,12 +51,12 @@ class Layer(Protocol):
 class _Stage(NamedTuple):
     mode: int
     inner: Function
-    x: np.ndarray
     layer: Layer
+    x: np.ndarray
 
 
 def _run_stage(vector: Any, out: Any, size: int, table: Any) -> float:
-    mode, inner, x, layer = table[0]
+    mode, inner, layer, x = table[0]
     z, result = numba.carray(vector, (x.size,)), numba.carray(out, (size,))
     gradient = result
     if mode == INVERT:
@@ -73,22 +74,9 @@ def _run_stage(vector: Any, out: Any, size: int, table: Any) -> float:
     return value
 
 
-def _words(value: Any, words: list[int]) -> list[int]:
-    """Append a value as Numba lays it out in memory. An array has no owner, and so no reference count."""
-    if isinstance(value, tuple):
-        for field in value:
-            _words(field, words)
-    elif isinstance(value, np.ndarray):
-        assert value.flags.c_contiguous and value.itemsize == 8
-        words += 0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides
-    else:
-        words.append(np.float64(value).view(np.int64).item() if isinstance(value, float) else value)
-    return words
-
-
 @dataclass(eq=False)
 class _Same:
-    """A layer, as a key that only the very same one matches."""
+    """A layer or a part of one, as a key that only the very same one matches."""
 
     layer: Any
 
@@ -99,43 +87,65 @@ class _Same:
         return self.layer is other.layer
 
 
-def _fields(value: Any) -> Any:
-    """What decides a value's layout in memory, as Numba's type of it would. This is far quicker to find."""
-    if isinstance(value, tuple):
-        return type(value), *map(_fields, value)
+def _layout(value: Any) -> tuple[list[int], Hashable]:
+    """A value's words as Numba lays them out in memory, and what decides that, as Numba's type of it would.
+
+    An array has no owner, and so no reference count.
+    """
     if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim
-    assert isinstance(value, int | float | np.int64) and not isinstance(value, bool), type(value)
-    return isinstance(value, float)
+        assert value.flags.c_contiguous and value.itemsize == 8
+        return [0, 0, value.size, 8, value.ctypes.data, *value.shape, *value.strides], (
+            value.dtype,
+            value.ndim,
+        )
+    if isinstance(value, tuple):
+        return _tuple_layout(_Same(value))
+    if isinstance(value, float):
+        return [np.float64(value).view(np.int64).item()], float
+    assert isinstance(value, int | np.int64) and not isinstance(value, bool), type(value)
+    return [int(value)], int
 
 
-_CODE: dict[type, tuple[int, Any]] = {}
-"""For each class of layer: the address of its stage, and the `_fields` that this was compiled to read."""
+@lru_cache(maxsize=_RECENT_LAYERS)
+def _tuple_layout(key: _Same) -> tuple[list[int], Hashable]:
+    """Successive fits of a level share its prior, which has most of their fields."""
+    words, kinds = zip(*map(_layout, key.layer), strict=True)
+    return list(chain.from_iterable(words)), kinds
+
+
+@lru_cache(maxsize=_RECENT_LAYERS)
+def _room(shapes: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, np.ndarray, int]:
+    """For arrays that lie end to end from address 0: their words, where their addresses are, their size."""
+    words, places, size = list[int](), [], 0
+    for shape in shapes:
+        places.append(len(words) + _ADDRESS)
+        words += _layout(np.empty(shape))[0]
+        words[places[-1]], size = 8 * size, size + prod(shape)
+    return np.array(words), np.array(places), size
+
+
+_CODE: dict[type, tuple[int, Hashable]] = {}
+"""For each class of layer: the address of its stage, and the kinds of field that this reads."""
 
 
 @lru_cache(maxsize=_RECENT_LAYERS)
 def _template(key: _Same, width: int) -> tuple[np.ndarray, np.ndarray, int]:
     """A stage's words, with offsets in place of the addresses of its own arrays; their places; its size."""
-    layer, shared = key.layer, key.layer.scratch
-    is_single = isinstance(shared, np.ndarray)
-    shapes = [(width,), *(array.shape for array in ([shared] if is_single else shared))]
-    ends = list(accumulate(map(prod, shapes)))
-    memory = np.empty(ends[-1] + 1)
-    x, *own = (
-        memory[end - prod(shape) :][: prod(shape)].reshape(shape)
-        for shape, end in zip(shapes, ends, strict=True)
-    )
-    stage = _Stage(0, Function(), x, layer._replace(scratch=own[0] if is_single else shared._make(own)))
+    *shared, scratch = layer = key.layer
+    shapes = tuple(array.shape for array in ([scratch] if isinstance(scratch, np.ndarray) else scratch))
+    parts, kinds = zip(*map(_layout, shared), strict=True)
+    kinds += tuple(map(len, shapes))
     if type(layer) not in _CODE:
-        signature = SIGNATURE.return_type(*SIGNATURE.args[:-1], numba.types.CPointer(numba.typeof(stage)))
-        _CODE[type(layer)] = callback(_run_stage, signature).address, _fields(stage)
-    assert _fields(stage) == _CODE[type(layer)][1], (
-        f"{type(layer).__name__}'s fields have changed their types."
-    )
-    words, base = np.array(_words(stage, [])), memory.ctypes.data
-    places = np.flatnonzero((base <= words) & (words < base + memory.nbytes))
-    words[places] += words.nbytes + _CACHE_LINE - base
-    return words, places, words.size + memory.size + 2 * _CACHE_LINE // words.itemsize
+        assert layer._fields[-1] == "scratch"
+        stage = numba.typeof(_Stage(0, Function(), layer, np.empty(width)))
+        signature = SIGNATURE.return_type(*SIGNATURE.args[:-1], numba.types.CPointer(stage))
+        _CODE[type(layer)] = callback(_run_stage, signature).address, kinds
+    assert kinds == _CODE[type(layer)][1], f"{type(layer).__name__}'s fields have changed their types."
+    own, places, size = _room((*shapes, (width,)))
+    words = np.concatenate([[0, *Function(), *chain.from_iterable(parts)], own])
+    places = places + len(words) - len(own)
+    words[places] += words.nbytes + _CACHE_LINE
+    return words, places, words.size + size + 2 * _CACHE_LINE // words.itemsize
 
 
 def wrap(layer: Layer, mode: int, inner: Function, width: int, held: list[object]) -> Function:

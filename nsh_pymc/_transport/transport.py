@@ -54,6 +54,12 @@ class Transport(tuple[Layer, ...]):
         """The target in white coordinates, for one thread at a time. It is valid while `held` lives."""
         return Target(*(self.wrap(f, PULL_BACK, width, held) if f.code else f for f in target))
 
+    def pull_back_one(self, target: Target, with_gradient: bool, width: int, held: list[object]) -> Target:
+        """The same in half the time, for calls that all want the gradient, or of which none does."""
+        if with_gradient and target.with_gradient.code:
+            return Target(self.wrap(target.with_gradient, PULL_BACK, width, held), Function())
+        return Target(Function(), self.wrap(target.value_only, PULL_BACK, width, held))
+
     def push(self, function: Function, width: int, held: list[object]) -> Function:
         """`function` of x, or else x itself, as a function of z whose value is the log-determinant."""
         return self.wrap(function, PUSH, width, held)

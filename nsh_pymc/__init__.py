@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nsh_pymc import neural, theory
+    from nsh_pymc._analysis.calibration import calibrate
+    from nsh_pymc._analysis.comparison import compare
+    from nsh_pymc._analysis.cross_validation import cross_validate
     from nsh_pymc._diagnostics.checks import SamplingWarning
     from nsh_pymc._diagnostics.estimate import estimate
     from nsh_pymc._diagnostics.plots import plot_cost, plot_weights
@@ -25,7 +28,10 @@ __all__ = [
     "LinearGaussian",
     "Sampler",
     "SamplingWarning",
+    "calibrate",
+    "compare",
     "compile",
+    "cross_validate",
     "estimate",
     "neural",
     "plot_cost",
@@ -46,7 +52,10 @@ _HOMES = {
     "LinearGaussian": "_drivers.step",
     "Sampler": "_drivers.compiled",
     "SamplingWarning": "_diagnostics.checks",
+    "calibrate": "_analysis.calibration",
+    "compare": "_analysis.comparison",
     "compile": "_drivers.sample",
+    "cross_validate": "_analysis.cross_validation",
     "estimate": "_diagnostics.estimate",
     "plot_cost": "_diagnostics.plots",
     "plot_track": "_diagnostics.track_plot",

@@ -15,6 +15,9 @@ DECODERS = ("mean", "weighted", "gradient")
 DECODED = ("decoded_mean", "decoded_variance")
 """The groups that the gradient decoder adds. A step method's statistics put the variable's name first."""
 
+SHAPE = "decoded_shape"
+"""The group in which the compiled path adds each decoded element's quantiles, in sds from its mean."""
+
 
 class Fallback(IntEnum):
     """The statistic `decoder_fallback`: why any element that the gradient decoder leaves out is left out."""

@@ -9,7 +9,7 @@ import numpy as np
 from nsh_pymc._kernels.jump import jump
 from nsh_pymc._kernels.state import Chain, Kernel, Outcome, Resizable, Tree, refresh
 from nsh_pymc._native.jit import jit, kernel
-from nsh_pymc._native.linalg import copy
+from nsh_pymc._native.linalg import copy, dot
 from nsh_pymc._native.target import Function, Target, call
 from nsh_pymc._transport.transport import Draws
 
@@ -40,6 +40,7 @@ class Trace(NamedTuple):
 
     `white` and `gradient` hold the draws in white coordinates, and `decoded` (draw, 2, column) what a decoder
     makes of them. `tree` (draw, 4) has the fields of a no-U-turn `Tree`. Any of these may have no columns.
+    `bridge` (draw, 2) has the white log density plus |z|²/2, and the label, from which the evidence follows.
     `thinned` (row, width) has a few whole white points, from which a failed run can be learnt from.
     """
 
@@ -48,6 +49,7 @@ class Trace(NamedTuple):
     gradient: np.ndarray
     decoded: np.ndarray
     tree: np.ndarray
+    bridge: np.ndarray
     lp: np.ndarray
     energy: np.ndarray
     acceptance_rate: np.ndarray
@@ -57,9 +59,10 @@ class Trace(NamedTuple):
     thinned: np.ndarray
 
     def span(self, start: int, stop: int) -> "Trace":
-        """Some consecutive draws of one chain."""
+        """Some consecutive draws, of one chain or of each."""
         *by_draw, thinned = self
-        return Trace._make([*(array[start:stop] for array in by_draw), thinned])
+        rows = (slice(None),) * (self.lp.ndim - 1) + (slice(start, stop),)
+        return Trace._make([*(array[rows] for array in by_draw), thinned])
 
 
 def new_trace(
@@ -76,7 +79,7 @@ def new_trace(
     ]
     tree = np.zeros((*shape, trees * len(Tree._fields)), np.int32)
     scalars = [np.empty(shape, kind) for kind in (float, float, float, float, bool, np.int64)]
-    return Trace._make([*vectors, tree, *scalars, np.empty(shape[:-1] + thinned)])
+    return Trace._make([*vectors, tree, np.empty((*shape, 2)), *scalars, np.empty(shape[:-1] + thinned)])
 
 
 @kernel
@@ -139,7 +142,9 @@ def run(
         copy(point.gradient[: trace.gradient.shape[1]], trace.gradient[t])
         trace.lp[t] = point.logp[0] - log_determinant
         trace.acceptance_rate[t], trace.diverging[t] = acceptance, diverging
-        trace.distance[t] = _largest(point.z[: chain.momentum.size])
+        z = point.z[: chain.momentum.size]
+        trace.distance[t] = _largest(z)
+        trace.bridge[t, 0], trace.bridge[t, 1] = point.logp[0] + dot(z, z) / 2, point.z[-1]
         trace.n_evals[t], counted = chain.n_evals[0] - counted, chain.n_evals[0]
         if count % plan.thinning == 0 and count // plan.thinning < len(trace.thinned):
             copy(point.z, trace.thinned[count // plan.thinning])

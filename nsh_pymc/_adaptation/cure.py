@@ -36,10 +36,6 @@ class Failure(NamedTuple):
     draws: Draws
 
 
-type Attempt = Callable[[Warmup | None, Tuning, Sequence[Draws]], Failure | None]
-"""Runs a sampler and checks it, given the draws of the attempts that have failed."""
-
-
 class Rung(NamedTuple):
     """A step of the ladder of cures.
 
@@ -53,24 +49,46 @@ class Rung(NamedTuple):
     prolonged: int = 0
 
 
+class Stage(NamedTuple):
+    """All that the loop of cures knows as an attempt begins: what is tried, and the draws that `failed`."""
+
+    warmup: Warmup | None
+    tuning: Tuning
+    failed: Sequence[Draws] = ()
+    rung: Rung = Rung()
+    restarts: int = 0
+
+
+type Attempt = Callable[[Stage], Failure | None]
+"""Runs a sampler and checks it."""
+
+
 def next_rung(
-    rung: Rung, method: str, failure: Failure, families: Sequence[Family], options: CureOptions
+    rung: Rung,
+    method: str,
+    failure: Failure,
+    families: Sequence[Family],
+    options: CureOptions,
+    is_swept: bool = False,
 ) -> Rung | None:
     """What to try after `method` has failed; None if nothing is left.
 
     The cheapest family can stick in a tail of a good fit, so the next is tried on the same warm-up. Any other
     cure prolongs the warm-up, and takes the most robust family. If that had already failed, its steps get
-    shorter, or each draw gets more transitions.
+    shorter, or each draw gets more transitions. No kernel hastens a sweep, so there those come first.
     """
     *cheap, robust = families
+    needed = ceil(rung.repeats * failure.shortfall)
+    more = min(needed, options.most_repeats) if needed < options.hopeless else rung.repeats
+    if is_swept and failure.findings == Finding.SLOW_MIXING and rung.repeats == 1 < more:
+        return rung._replace(repeats=more)
     if cheap and method == cheap[0].method.name and not cheap[0].method.needs_gradient:
         return rung._replace(first=1)
     if rung.prolonged == len(options.acceptances):
         return None
     repeats, goal = rung.repeats, rung.target_accept
     if method == robust.method.name:
-        if (needed := ceil(repeats * failure.shortfall)) < options.hopeless:
-            repeats = min(needed, options.most_repeats)
+        repeats = more
         if failure.findings & _NEEDS_SHORTER_STEPS and "target_accept" in robust.method.keywords:
             goal = max(goal or 0, options.acceptances[rung.prolonged])
         elif rung.prolonged and repeats == rung.repeats:
@@ -102,54 +120,65 @@ def _needs_warm_up(posterior: Posterior, settings: Settings, tune: int) -> bool:
     )
 
 
-def tune_until_sound(
-    posterior: Posterior,
-    starts: np.ndarray,
-    settings: Settings,
-    tune: int,
-    attempt: Attempt,
-    failed: Sequence[Draws] = (),
-) -> None:
-    """Warm up, and call `attempt` until it passes or there is no cure left.
+def _tuned(posterior: Posterior, warmup: Warmup, settings: Settings, rung: Rung) -> Tuning:
+    posterior.monitor.phase("Choosing a kernel")
+    settings = replace(settings, target_accept=rung.target_accept)
+    return choose(posterior, warmup, settings, int(settings.n or 1), rung.first)._replace(
+        repeats=rung.repeats
+    )
+
+
+def first_stage(posterior: Posterior, starts: np.ndarray, settings: Settings, tune: int) -> Stage:
+    """Warm up from points (chain, width) of the model, and choose a kernel."""
+    families_for(posterior, settings)  # It refuses what cannot be served.
+    if not _needs_warm_up(posterior, settings, tune):
+        return Stage(None, papers_chain(settings, int(settings.n or 1), posterior.has_gradient))
+    warmup = warm_up(posterior, starts, Request(tune, settings.reparametrizes, settings.may_jump))
+    rung = Rung(target_accept=settings.target_accept)
+    return Stage(warmup, _tuned(posterior, warmup, settings, rung), rung=rung)
+
+
+def _cured(
+    posterior: Posterior, stage: Stage, failure: Failure, settings: Settings, tune: int
+) -> Stage | None:
+    """The next stage, if there is a cure left.
 
     A failed run is evidence. If it has found a new mode, warm-up begins again with a component for that.
-    Otherwise the next rung is tried. Every later attempt must account for the draws of those that `failed`.
+    Otherwise the next rung is tried.
     """
-    families, options, n = families_for(posterior, settings), posterior.options.cures, int(settings.n or 1)
-    if not _needs_warm_up(posterior, settings, tune):
-        attempt(None, papers_chain(settings, n, posterior.has_gradient), failed)
-        return
-    request = Request(tune, settings.reparametrizes, settings.may_jump)
-    warmup, rung = warm_up(posterior, starts, request), Rung(target_accept=settings.target_accept)
-    reasons, cured, restarts = tuple[str, ...](), Finding.NONE, 0
-    while True:
-        posterior.monitor.phase("Choosing a kernel")
-        tuning = choose(posterior, warmup, replace(settings, target_accept=rung.target_accept), n, rung.first)
-        tuning = tuning._replace(repeats=rung.repeats, cures=len(reasons), reasons=reasons, cured=cured)
-        failure = attempt(warmup, tuning, failed)
-        if not (failure and tune and _is_open(settings) and options.cures):
-            return
-        posterior.monitor.heading = f"Cure {len(reasons) + 1}: "
-        posterior.monitor.phase("Looking for modes")
-        may_restart = options.learning and restarts < options.restarts
-        failed = [*failed, failure.draws]
-        seen = join(failed) if Finding.LOST_MASS in failure.findings else failure.draws
-        found = with_modes_among(posterior, warmup, seen, request) if may_restart else None
-        warmup, restarts = found or warmup, restarts + bool(found)
-        if found and request.may_jump:
-            new, remedy = rung, "a component for a mode that it found"
-        elif higher := next_rung(rung, tuning.method, failure, families, options):
-            new, remedy = higher, _remedy(rung, higher)
-        else:
-            posterior.monitor.heading = ""
-            posterior.monitor.phase("Finished, with no cure left")
-            return
-        reasons, cured = (
-            (*reasons, f"{failure.reason} The run was made again with {remedy}."),
-            cured | failure.findings,
-        )
-        _LOG.info("Cure %d: %s", len(reasons), reasons[-1])
-        posterior.monitor.note(f"Cure {len(reasons)}: {reasons[-1]}")
-        if new.prolonged > rung.prolonged:
-            warmup = prolong(posterior, warmup, request, seen if options.learning else None)
-        rung = new
+    warmup, old, failed, rung, restarts = stage
+    assert warmup
+    options, request = posterior.options.cures, Request(tune, settings.reparametrizes, settings.may_jump)
+    posterior.monitor.heading = f"Cure {old.cures + 1}: "
+    posterior.monitor.phase("Looking for modes")
+    failed = [*failed, failure.draws]
+    seen = join(failed) if Finding.LOST_MASS in failure.findings else failure.draws
+    may_restart = options.learning and restarts < options.restarts
+    found = with_modes_among(posterior, warmup, seen, request) if may_restart else None
+    is_swept = posterior.context is Context.SWEEP
+    if found and request.may_jump:
+        new, remedy = rung, "a component for a mode that it found"
+    elif higher := next_rung(rung, old.method, failure, families_for(posterior, settings), options, is_swept):
+        new, remedy = higher, _remedy(rung, higher)
+    else:
+        posterior.monitor.heading = ""
+        posterior.monitor.phase("Finished, with no cure left")
+        return None
+    reasons = (*old.reasons, f"{failure.reason} The run was made again with {remedy}.")
+    _LOG.info(note := f"Cure {len(reasons)}: {reasons[-1]}")
+    posterior.monitor.note(note)
+    warmup = found or warmup
+    if new.prolonged > rung.prolonged:
+        warmup = prolong(posterior, warmup, request, seen if options.learning else None)
+    tuning = _tuned(posterior, warmup, settings, new)
+    tuning = tuning._replace(cures=len(reasons), reasons=reasons, cured=old.cured | failure.findings)
+    return Stage(warmup, tuning, failed, new, restarts + bool(found))
+
+
+def attempt_until_sound(
+    posterior: Posterior, stage: Stage | None, settings: Settings, tune: int, attempt: Attempt
+) -> None:
+    """Call `attempt` until it passes or there is no cure left. Each must account for those that failed."""
+    while stage and (failure := attempt(stage)):
+        may_cure = stage.warmup and tune and _is_open(settings) and posterior.options.cures.cures
+        stage = _cured(posterior, stage, failure, settings, tune) if may_cure else None

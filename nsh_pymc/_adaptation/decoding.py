@@ -15,6 +15,7 @@ from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._decoding import fit, refit, walls
 from nsh_pymc._decoding.decoder import Coordinates, Decoder
 from nsh_pymc._decoding.fit import ImportanceSample
+from nsh_pymc._decoding.shape import standard_quantiles
 from nsh_pymc._native.target import Function
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._results import Fallback
@@ -32,12 +33,14 @@ _FAR_WORSE, _TOLERATED = 4.0, 0.01
 class Decoding(NamedTuple):
     """A decoder, if any output has one, and why the others have none.
 
-    `outdated` tells the user why one that was fitted to other data will not do for these.
+    `outdated` tells the user why one that was fitted to other data will not do for these. `shape` has the
+    outputs' standardised quantiles.
     """
 
     decoder: Decoder | None
     fallback: Fallback
     outdated: str | None = None
+    shape: np.ndarray | None = None
 
 
 def _pilot(posterior: Posterior, warmup: Warmup, choice: Choice, for_check: bool) -> Draws:
@@ -142,8 +145,10 @@ def checked(
     assert posterior.report and decoding.decoder
     pilot = _pilot(posterior, warmup, choice, for_check=True)
     wide = _widened(posterior, choice.transport, decoding.decoder.coordinates, pilot)
-    decoder, costs = fit.validated(
-        decoding.decoder, with_outputs(posterior, choice.transport, pilot), wide, n
+    sample = with_outputs(posterior, choice.transport, pilot)
+    decoder, costs = fit.validated(decoding.decoder, sample, wide, n)
+    decoding = decoding._replace(
+        shape=standard_quantiles(sample.values, *decoder.decode(sample).swapaxes(0, 1))
     )
     if landmarks := _landmarks(posterior, choice.transport, decoder):
         unexplained = refit.refitted(decoder, with_outputs(posterior, choice.transport, landmarks))[1]
@@ -168,7 +173,8 @@ def adapted(posterior: Posterior, transport: Transport, decoding: Decoding, colu
             return Decoding(None, Fallback.WALL, "the new data have brought a wall or a jump near")
         new, unexplained = refit.refitted(old, with_outputs(posterior, transport, landmarks))
     is_worse = (columns < 0).any() or np.isnan(new.centre).sum() > np.isnan(old.centre).sum()
-    decoding = Decoding(new, Fallback.NEW_DATA if is_worse else decoding.fallback)
+    shape = None if decoding.shape is None else np.where(columns < 0, np.nan, decoding.shape[:, columns])
+    decoding = Decoding(new, Fallback.NEW_DATA if is_worse else decoding.fallback, shape=shape)
     scored = np.intersect1d(posterior.report.columns, np.flatnonzero(np.isfinite(old.centre)))
     if not scored.size:
         return decoding

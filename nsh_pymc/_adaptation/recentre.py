@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._adaptation import warmup_chains
+from nsh_pymc._adaptation.cure import Stage
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
@@ -62,6 +63,18 @@ def rebound(posterior: Posterior, transport: Transport) -> Transport:
         layer._replace(prior=posterior.levels[layer.level].prior) if isinstance(layer, Conditional) else layer
         for layer in transport
     )
+
+
+def rebound_stage(posterior: Posterior, stage: Stage) -> Stage:
+    """The same for every transport of a stage."""
+    warmup, choice = stage.warmup, stage.tuning.choice
+    if warmup:
+        search = warmup.multistart and warmup.multistart._replace(
+            layers=rebound(posterior, warmup.multistart.layers)
+        )
+        warmup = warmup._replace(transport=rebound(posterior, warmup.transport), multistart=search)
+    choice = choice._replace(transport=rebound(posterior, choice.transport))
+    return stage._replace(warmup=warmup, tuning=stage.tuning._replace(choice=choice))
 
 
 def relearn_sweep(posterior: Posterior, transport: Transport, z: np.ndarray) -> None:

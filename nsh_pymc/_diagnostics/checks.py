@@ -1,9 +1,10 @@
 """Reasons to distrust a run. Each message has the form "finding: explanation and remedy"."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -34,6 +35,23 @@ _SUSPECT = 0.7  # Variables are named whose shift at the divergences is at least
 
 class SamplingWarning(UserWarning):
     """The draws should not be trusted as they are. The message says why, and what to try."""
+
+
+class Blocks(Protocol):
+    """Draws (chain, draw, column) that are too large for memory, and are read some columns at a time."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def blocks(self) -> Iterator[np.ndarray]: ...
+
+
+type Values = np.ndarray | Blocks
+
+
+def _by_column(measure: Callable[[np.ndarray], np.ndarray], values: Values) -> np.ndarray:
+    blocks = [values] if isinstance(values, np.ndarray) else values.blocks()
+    return np.concatenate([measure(block) for block in blocks], axis=-1)
 
 
 class Problem(str):
@@ -74,10 +92,10 @@ def _is_exact(stats: Stats) -> bool:
 
 
 def _names(columns: np.ndarray, name_of: NameOf) -> str:
-    return _listed(list(dict.fromkeys(name_of(column) for column in columns)))
+    return listed(list(dict.fromkeys(name_of(column) for column in columns)))
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (
         len(names) > _MOST_NAMED
     )
@@ -161,13 +179,19 @@ def tuning_problems(stats: Stats) -> list[Problem]:
 def frozen_problems(names: list[str]) -> list[Problem]:
     """Discrete elements that never had a choice would pass every check of their draws."""
     message = (
-        f"No other value of {_listed(names)} was possible, one or two elements at a time: unless the data "
+        f"No other value of {listed(names)} was possible, one or two elements at a time: unless the data "
         "fix it, a hard constraint has frozen the chains. Compute the constrained variable from the others."
     )
     return [Problem(message)] if names else []
 
 
-def _divergences(values: np.ndarray, stats: Stats, name_of: NameOf) -> list[Problem]:
+def _rank_shift(values: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+    """How far from the middle of each column the chosen draws (chain, draw) lie, from 0 to 1/2."""
+    ranks = np.array([(chain < np.median(values[is_chosen], axis=0)).mean(0) for chain in values]).mean(0)
+    return np.where(np.ptp(values, axis=(0, 1)) > 0, np.abs(ranks - 0.5), 0)
+
+
+def _divergences(values: Values, stats: Stats, name_of: NameOf) -> list[Problem]:
     diverging = np.asarray(stats.get("diverging", False), bool)
     if not (count := int(diverging.sum())):
         return []
@@ -178,9 +202,7 @@ def _divergences(values: np.ndarray, stats: Stats, name_of: NameOf) -> list[Prob
                 "do not describe the posterior. Use a smaller step_size, or exact=True."
             )
         ]
-    there = values[np.atleast_3d(diverging).any(2)]
-    ranks = np.array([(chain < np.median(there, axis=0)).mean(0) for chain in values]).mean(0)
-    shift = np.where(np.ptp(values, axis=(0, 1)) > 0, np.abs(ranks - 0.5), 0)
+    shift = _by_column(partial(_rank_shift, is_chosen=np.atleast_3d(diverging).any(2)), values)
     suspects = np.argsort(-shift)[: (shift >= _SUSPECT * shift.max()).sum()]
     message = (
         f"{count} of the transitions diverged or met a NaN density: the chains may miss a narrow or "
@@ -251,18 +273,24 @@ def _allowance(values: np.ndarray) -> np.ndarray:
     return np.maximum(_NEARLY_CONSTANT / share, 1)
 
 
-def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
+def _scores(values: np.ndarray, enough: float) -> np.ndarray:
+    """(2, column): the figure that must reach `enough`, and the least of the ESSs behind it."""
+    bulk, halves, tails = effective_draws(values)
+    score = np.nan_to_num(np.fmin.reduce([bulk, _HALVES_SLACK * halves, _TAIL_SLACK * tails]), nan=np.inf)
+    if (is_low := score < enough).any():
+        score[is_low] *= _allowance(values[..., is_low])
+    return np.array([score, np.fmin.reduce([bulk, halves, tails])])
+
+
+def _mixing(values: Values, name_of: NameOf) -> list[Problem]:
     chains, length, width = values.shape
     if length < 2 * BATCHES or not width:
         return []
-    bulk, halves, tails = effective_draws(values)
-    score = np.nan_to_num(np.fmin.reduce([bulk, _HALVES_SLACK * halves, _TAIL_SLACK * tails]), nan=np.inf)
     enough = min(_ENOUGH, _LEAST_SHARE * chains * length)
-    if (is_low := score < enough).any():
-        score[is_low] *= _allowance(values[..., is_low])
+    score, least = _by_column(partial(_scores, enough=enough), values)
     if not (slow := np.argsort(score)[: (score < enough).sum()]).size:
         return []
-    worth = max(np.nanmin([bulk[slow[0]], halves[slow[0]], tails[slow[0]]]), 1)
+    worth = max(least[slow[0]], 1)
     needed = float(f"{_MARGIN * length * _ENOUGH / worth:.1g}")
     message = (
         f"The chains have not mixed in {_names(slow, name_of)}: {chains * length} draws are worth at most "
@@ -273,13 +301,13 @@ def _mixing(values: np.ndarray, name_of: NameOf) -> list[Problem]:
 
 
 def problems(
-    values: np.ndarray, stats: Stats, name_of: NameOf, from_tuning: list[Problem] | None = None
+    values: Values, stats: Stats, name_of: NameOf, from_tuning: list[Problem] | None = None
 ) -> list[Problem]:
     """Check draws (chain, draw, column) and their statistics. `from_tuning` saves finding those again."""
     with np.errstate(all="ignore"):
         found = list(tuning_problems(stats) if from_tuning is None else from_tuning)
         if found and np.any(stats.get("runaway", False)):
-            sizes = np.nan_to_num(np.abs(values).max((0, 1)), nan=np.inf)
+            sizes = np.nan_to_num(_by_column(lambda block: np.abs(block).max((0, 1)), values), nan=np.inf)
             columns = np.flatnonzero(sizes >= np.sqrt(sizes.max()))
             return [Problem(found[0].replace(":", f" in {_names(columns, name_of)}:", 1), columns.tolist())]
         found += _divergences(values, stats, name_of) + _trajectories(stats)

@@ -39,7 +39,7 @@ def recorded(tree: xr.DataTree) -> tuple[str, int]:
     """The decoder that a result was tuned for, and its `Fallback`."""
     stats = statistics(tree)
     decoder = DECODERS[np.max(stats["decoder"])] if "decoder" in stats else "weighted"
-    return decoder, int(np.max(stats.get("decoder_fallback", 0)))
+    return decoder, int(np.nanmax(stats.get("decoder_fallback", 0)))
 
 
 def decoded(tree: xr.DataTree, name: Hashable, coords: Coords | None = None) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Estimates from each window of n draws, by the plain average, the thesis's weights or the gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy.linalg import toeplitz
 from scipy.special import ndtr, ndtri, stdtrit
 
 from nsh_pymc._arguments import one_of
+from nsh_pymc._diagnostics import decisions
 from nsh_pymc._diagnostics.correlation import autocovariance
 from nsh_pymc._diagnostics.decoded import UNSEEN, decoded, fallback_note, recorded
 from nsh_pymc._diagnostics.draws import budget, posterior, series
@@ -112,8 +114,10 @@ def estimate(
     n: int | None = None,
     var_names: Sequence[str] | None = None,
     decoder: str | None = None,
+    above: Mapping[str, ArrayLike] | None = None,
+    quantiles: ArrayLike | None = None,
 ) -> xr.Dataset:
-    """The mean and sd of each whole window of `n` draws.
+    """The mean and sd of each whole window of `n` draws, and any probabilities and quantiles.
 
     Parameters
     ----------
@@ -124,6 +128,12 @@ def estimate(
         the variance for the error of the window's own mean, so the sd is NaN at n = 1. "gradient" subtracts
         the control variates that the sampler recorded. Default: the one that the sampler was tuned for, or
         else "weighted".
+    above
+        A threshold for some variables, or one for each element. It adds ``<name>_above``, the probability of
+        exceeding it.
+    quantiles
+        Probabilities. They add ``<name>_quantile``, with the dim `quantile`. The gradient decoder finds both
+        from a window's mean and sd, and the variable's shape as warm-up saw it. Other decoders count draws.
 
     Returns
     -------
@@ -140,17 +150,31 @@ def estimate(
     if n > (length := draws.sizes["draw"]):
         raise ValueError(f"n is {n}, but a chain has only {length} draws: pass a smaller n, or draw more.")
     result, left_out = xr.Dataset(coords=draws.drop_dims("draw").coords, attrs=STAMP | {"n": n}), []
+    thresholds, levels = decisions.thresholds(above, draws), decisions.levels(quantiles)
     for name, variable in draws.items():
+        x, shape = series(variable), None
         with np.errstate(invalid="ignore", divide="ignore"):
             if decoder == "gradient":
                 m, v = decoded(tree, name)
-                parts = _corrected(series(variable), m, v, n)
+                parts = _corrected(x, m, v, n)
+                shape = decisions.shape_of(tree, name, x, m, v) if name in thresholds or levels.size else None
                 left_out += [name] if np.isnan(m[0, 0]).any() else []
             else:
-                parts = _averages(series(variable), n, decoder)
-        for suffix, values in zip(("mean", "sd", "mean_se", "sd_se"), parts, strict=False):
-            shaped = values.reshape(*values.shape[:2], *variable.shape[2:])
-            result[f"{name}_{suffix}"] = ("chain", "window", *variable.dims[2:]), shaped
+                parts = _averages(x, n, decoder)
+        parts[0] = np.where(
+            ((x == 0) | (x == 1)).all((0, 1)), parts[0].clip(0, 1), parts[0]
+        )  # A probability.
+        found = dict(zip(("mean", "sd", "mean_se", "sd_se"), parts, strict=False))
+        if name in thresholds:
+            found["above"] = decisions.above(thresholds[name], _windows(x, n), parts, shape)
+        if levels.size:
+            found["quantile"] = decisions.quantiles(levels, _windows(x, n), parts, shape)
+        for suffix, values in found.items():
+            dims = ("chain", "window", "quantile")[: values.ndim - 1]
+            shaped = values.reshape(*values.shape[:-1], *variable.shape[2:])
+            result[f"{name}_{suffix}"] = (*dims, *variable.dims[2:]), shaped
+    if levels.size:
+        result.coords["quantile"] = levels
     result.attrs["decoder"] = decoder
     if decoder == "gradient":
         result.attrs["decoder_note"] = fallback_note(fallback, left_out)

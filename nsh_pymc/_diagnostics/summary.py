@@ -96,7 +96,7 @@ def _cures(attrs: Mapping[Any, Any], stats: Mapping[str, np.ndarray]) -> list[st
     if "cure_reasons" in attrs:
         reasons = [f"Cure {i}: {reason}" for i, reason in enumerate(attrs["cure_reasons"].splitlines(), 1)]
         return [*filter(None, map(attrs.get, ("compiler_mismatch", "retuned"))), *reasons]
-    cured = Finding(int(np.bitwise_or.reduce(np.ravel(stats.get("cured", 0)).astype(int))))
+    cured = Finding(int(np.bitwise_or.reduce(np.nan_to_num(stats.get("cured", 0)).ravel().astype(int))))
     words = ", ".join(str(flag.name).lower().replace("_", " ") for flag in cured)
     return [f"A trial run failed its checks, and was cured: {words}."] if cured else []
 

@@ -5,31 +5,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 from pymc.initial_point import StartDict
 
-from nsh_pymc._adaptation import recentre
-from nsh_pymc._adaptation.choose import Tuning
-from nsh_pymc._adaptation.cure import Failure, tune_until_sound
+from nsh_pymc._adaptation import modes, recentre
+from nsh_pymc._adaptation.cure import Failure, Stage, attempt_until_sound, first_stage
 from nsh_pymc._adaptation.forecast import GAUSSIAN
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.starts import jittered
-from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._diagnostics.checks import Problem
 from nsh_pymc._drivers.attempts import account_for, failure
 from nsh_pymc._drivers.compiled_run import Run, fits_in_memory
+from nsh_pymc._drivers.evidence import evidence_of
 from nsh_pymc._drivers.kept import Kept
 from nsh_pymc._drivers.runs import Chains, settled
+from nsh_pymc._drivers.stored_run import StoredRun
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._native.target import Function
 from nsh_pymc._posterior.posterior import Posterior
+from nsh_pymc._store import Store
 from nsh_pymc._transport.mixture import labelled
-from nsh_pymc._transport.transport import Draws, Transport
+from nsh_pymc._transport.transport import Draws, Transport, apply
 
 _LOG = logging.getLogger("nsh_pymc")
+_ATTEMPT = "attempt"  # The checkpoint that is made as each attempt begins.
 _TUNE_AGAIN = "Sample without reuse_tuning, or with reuse_tuning=True and a positive tune."
 
 
@@ -43,10 +46,18 @@ class Request(NamedTuple):
     initvals: StartDict | Sequence[StartDict | None] | None
     target_ess: float | None
     may_retune: bool
+    evidence: bool = False
 
     def scored(self, outputs: Outputs) -> np.ndarray:
         """The columns that are tuned for. A reused call may keep fewer variables than were named."""
         return outputs.columns([name for name in self.settings.tune_for or () if name in outputs.layout])
+
+
+def _interruption(chains: int, draws: int) -> Problem:
+    return Problem(
+        f"The run was interrupted: this result has {chains} chains of {draws:,} draws, and any cure that was "
+        "under way has not been made. Sample again, and let it finish."
+    )
 
 
 @dataclass
@@ -65,11 +76,13 @@ class Call:
     expand: Function
     version: int
     for_reuse: bool
+    store: Store | None = None
     run: Run | None = None
     kept: Kept | None = None
     tuned_for: int = 0
     retuned: str = ""
     seconds: float = 0.0
+    evidence: xr.Dataset | None = None
     warnings: list[Problem] = field(default_factory=list)
 
     def make(self, kept: Kept | None, live: Chains | None, rng: np.random.Generator) -> None:
@@ -78,10 +91,15 @@ class Call:
         try:
             if kept:
                 self._reuse(kept, live, rng)
+            elif self.store and (saved := self.store.load(_ATTEMPT)):
+                self._resume(*saved)
             else:
                 self._tune(self._starts())
             if self.request.target_ess and self.run:
                 self.run.extend(self.request.target_ess, self.request.scored(self.outputs))
+            if self.request.evidence and self.run and not self.run.interrupted:
+                self.evidence, found = evidence_of(self.run, self.density, rng)
+                self.warnings += found
         except KeyboardInterrupt:
             if not self.run:
                 raise
@@ -101,11 +119,32 @@ class Call:
         x = self.run.chains.tuning.choice.transport.forward(z[[-1, farthest]])
         return self.density.verify(x) or self.outputs.verify(x)
 
+    def result(self) -> xr.DataTree:
+        run, kept, outputs = self.run, self.kept, self.outputs
+        assert run and kept
+        own = [_interruption(*run.trace.lp.shape)] * run.interrupted + run.other_problems() + self.warnings
+        attrs = run.attributes() | {
+            "sampling_time": self.seconds,
+            "tuning_steps": self.tuned_for,
+            "retuned": self.retuned,
+            "compiler_mismatch": self.density.mismatch or "",
+            "interrupted": int(run.interrupted),
+            "warnings": "\n".join(own + run.problems),
+            "sampler_warnings": "\n".join(own),
+        }
+        others = {} if self.evidence is None else {"evidence": self.evidence}
+        if kept.reference is not None:
+            others["reference_draws"] = outputs.draws(
+                apply(self.expand, kept.reference, outputs.width)[0][None]
+            )
+        return run.tree(attrs, others)
+
     def _draw(self, chains: Chains, kept: Kept, failed: Sequence[Draws] = ()) -> Run:
-        run = Run(chains, self.request.draws, self.outputs)
+        given = chains, self.request.draws, self.outputs
+        run = StoredRun(*given, self.store) if self.store else Run(*given)
         if not run.interrupted:
             account_for(chains, run.trace, failed)
-        if not (run.interrupted and self.run):
+        if self.store or not (run.interrupted and self.run):  # A store holds only the newest attempt.
             self.run, self.kept = (
                 run,
                 kept._replace(tuning=kept.tuning._replace(report=chains.tuning.report)),
@@ -120,15 +159,25 @@ class Call:
 
     def _tune(self, starts: np.ndarray, failed: Sequence[Draws] = ()) -> None:
         """Warm up from `starts`, draw, and cure what fails."""
+        stage = first_stage(self.posterior, starts, self.request.settings, self.request.tune)
+        self._attempts(starts, stage._replace(failed=[*stage.failed, *failed]))
+
+    def _resume(self, starts: np.ndarray, stage: Stage, progress: dict[str, Any]) -> None:
+        """Begin again the attempt that a checkpoint holds. Its run then skips the draws in the store."""
+        self.posterior.resume(progress)
+        self._attempts(starts, recentre.rebound_stage(self.posterior, stage))
+
+    def _attempts(self, starts: np.ndarray, stage: Stage) -> None:
         self.tuned_for = tune = self.request.tune
-        tune_until_sound(
-            self.posterior, starts, self.request.settings, tune, partial(self._attempt, starts), failed
+        attempt_until_sound(
+            self.posterior, stage, self.request.settings, tune, partial(self._attempt, starts)
         )
 
-    def _attempt(
-        self, starts: np.ndarray, warmup: Warmup | None, tuning: Tuning, failed: Sequence[Draws]
-    ) -> Failure | None:
+    def _attempt(self, starts: np.ndarray, stage: Stage) -> Failure | None:
         posterior, settings, tune = self.posterior, self.request.settings, self.request.tune
+        if self.store:
+            self.store.save(_ATTEMPT, (starts, stage, posterior.progress()))
+        warmup, tuning, failed, *_ = stage
         transport, anchor = tuning.choice.transport, recentre.Anchor(None)
         if warmup and tune:
             chains = settled(posterior, warmup, tuning, len(starts), tune, self.expand)
@@ -154,6 +203,10 @@ class Call:
             if len(impossible := kept.impossible(posterior)):
                 kept = kept._replace(objection="they rule out where the chains were")
         objection = kept.objection
+        if kept.is_borrowed and not objection:
+            with np.errstate(all="ignore"):
+                count = len(modes.search(posterior, self._starts(), self.request.tune).modes)
+            objection = "the posterior now has several modes" * (count > 1)
         if not (objection and may_tune):
             if len(impossible):
                 raise ValueError(self.density.explain(impossible[0]))

@@ -4,7 +4,9 @@ import logging
 import os
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from concurrent.futures import Executor
+from dataclasses import fields, replace
+from functools import partial
 from math import inf
 from numbers import Real
 from typing import Any, Literal
@@ -20,14 +22,17 @@ from nsh_pymc._adaptation.choose import eligible
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._arguments import names, one_of, whole
 from nsh_pymc._compiler.check import Schedule
-from nsh_pymc._diagnostics.checks import Problem, warn
+from nsh_pymc._diagnostics.checks import warn
+from nsh_pymc._drivers import many
 from nsh_pymc._drivers.binding import posterior_of
 from nsh_pymc._drivers.call import Call, Request
 from nsh_pymc._drivers.compiled_run import check_memory
+from nsh_pymc._drivers.evidence import check_evidence
 from nsh_pymc._drivers.idata import Additions
 from nsh_pymc._drivers.kept import DEFAULT_TUNE, Kept
 from nsh_pymc._drivers.pymc_keywords import takes_pymc_keywords
 from nsh_pymc._drivers.runs import Chains
+from nsh_pymc._model.identity import identity
 from nsh_pymc._model.mixed.density import density_of
 from nsh_pymc._model.outputs import Outputs
 from nsh_pymc._model.structure.levels import Hierarchy
@@ -38,18 +43,11 @@ from nsh_pymc._options import Options
 from nsh_pymc._posterior.monitor import Monitor
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior, Report
 from nsh_pymc._results import DECODED, STAMP
-from nsh_pymc._transport.transport import apply
+from nsh_pymc._store import Store
 
 _LOG = logging.getLogger("nsh_pymc")
 _WORTH_COMPILING = 2e9  # Numbers read in a run, above which a gradient-free function repays its compilation.
 _CHAINS, _CORES = 4, min(os.cpu_count() or 1, WARMUP_CHAINS)
-
-
-def _interruption(chains: int, draws: int) -> Problem:
-    return Problem(
-        f"The run was interrupted: this result has {chains} chains of {draws:,} draws, and any cure that was "
-        "under way has not been made. Sample again, and let it finish."
-    )
 
 
 class Sampler:
@@ -89,11 +87,8 @@ class Sampler:
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code does not survive pickling, and a model needs cloudpickle."""
-        last, now = None if self._density.is_outdated() else self._last, self._density.data_version()
-        if last:  # The copy counts the versions of its data from 0.
-            last = last._replace(
-                tuned_version=last.tuned_version - now, centred_version=last.centred_version - now
-            )
+        last = None if self._density.is_outdated() else self._last
+        last = last and last.renumbered(-self._density.data_version())  # The copy counts versions from 0.
         return STAMP | {
             "model": cloudpickle.dumps(self.model),
             "rewrites": self._density.rewrites,
@@ -134,6 +129,8 @@ class Sampler:
         quiet: bool = False,
         compute_convergence_checks: bool = True,
         idata_kwargs: Mapping[str, Any] | None = None,
+        evidence: bool = False,
+        store: str | os.PathLike[str] | None = None,
         reuse_tuning: bool | Literal["always"] = False,
     ) -> xr.DataTree:
         """Sample the model on its data as they are now, with the keywords and the result of `nsh.sample`.
@@ -145,35 +142,89 @@ class Sampler:
             is moved and rescaled first, and checked. If it will not do, the sampler is tuned again, and the
             attribute `retuned` says why. "always" is for a deadline: it never tunes, and warns instead.
         """
-        settings = Settings(
-            n=n,
-            methods=(method,),
-            exact=exact,
-            coupling=coupling,
-            noise=noise,
-            step_size=step_size,
-            leapfrog_steps=leapfrog_steps,
-            target_accept=target_accept,
-            precondition=precondition,
-            reparametrize=reparametrize,
-            order=order,
-            objective=objective,
-            decoder=decoder,
-            tune_for=names(tune_for),
-        )
-        draws, tune = whole("draws", draws), None if tune is None else whole("tune", tune, 0)
-        if isinstance(reuse_tuning, str):
-            one_of("reuse_tuning", reuse_tuning, (False, True, "always"))
-        chains = whole("chains", chains) if chains is not None else None
-        cores = whole("cores", cores) if cores is not None else _CORES
-        if target_ess is not None and not (isinstance(target_ess, Real) and 0 < target_ess < inf):
-            raise ValueError(f"target_ess must be a positive number, or None, but is {target_ess!r}.")
+        request, outputs, kept, additions = self._request(locals())
+        cores = _CORES if cores is None else whole("cores", cores)
+        run = partial(self._run, request, outputs, kept, cores, progressbar and not quiet)
+        if store is None:
+            check_memory(
+                request.chains, request.draws, outputs.width * (1 + len(DECODED) * request.settings.decodes)
+            )
+            tree = run(random_seed, None)
+        elif kept or target_ess:
+            raise ValueError(
+                "A store holds one run of a fixed length: leave out reuse_tuning and target_ess."
+            )
+        else:
+            asked = request._asdict() | {"var_names": list(outputs.layout)}
+            asked |= vars(asked.pop("settings"))
+            with Store(store, *identity(self._density, outputs), asked, random_seed) as disk:
+                tree = disk.result() if disk.is_complete else run(disk.seed, disk)
+        if not quiet:
+            found = (attrs := tree["posterior"].attrs)["warnings"].splitlines()
+            warn(found if compute_convergence_checks else found[: attrs["interrupted"]])
+        return additions.add_to(tree, self._density.rewrites) if additions else tree
+
+    def sample_many(
+        self,
+        datasets: Sequence[Mapping[str, Any]] | Mapping[Any, Mapping[str, Any]],
+        *,
+        executor: Executor | None = None,
+        keep_draws: bool = True,
+        store: str | os.PathLike[str] | None = None,
+        **keywords: Any,
+    ) -> xr.DataTree:
+        """Fit the model to each of many data sets, such as neurons, subjects or simulations.
+
+        Parameters
+        ----------
+        datasets
+            A list, or a dict by label. Each is what `pm.set_data` takes, and may also give a dim's labels
+            under its name. Their rows may differ in number. The model's own data are left as they were.
+        executor
+            Any `concurrent.futures.Executor`. By default, a job that repays them gets `cores` processes. The
+            draws do not depend on it.
+        keep_draws
+            False keeps only the groups `summary`, `checks` and any `evidence`.
+        store
+            A Zarr folder for the result. The same call again goes on from the fits that were finished.
+        **keywords
+            Those of `Sampler.sample`, for every fit.
+
+        Returns
+        -------
+        xarray.DataTree
+            The usual groups with the dim `dataset`, padded with NaN. `summary` has each variable's mean, sd
+            and quantiles, and `checks` each fit's `status`, `message`, least `ess` and largest `r_hat`.
+
+        Warns
+        -----
+        SamplingWarning
+            Once, if any fit has failed or has a warning of its own.
+        """
+        return many.sample_many(self, datasets, executor, keep_draws, store, keywords)
+
+    def _refresh(self) -> None:
         if self._density.is_outdated():
             self._read(self.model, self._density.rewrites)
-        additions = Additions(self.model, idata_kwargs, var_names) if idata_kwargs else None
+
+    def _request(self, asked: Mapping[str, Any]) -> tuple[Request, Outputs, Kept | None, Additions | None]:
+        """Check the arguments of `sample`, all of which are `asked` for by name."""
+        given = {field.name: asked[field.name] for field in fields(Settings) if field.name != "methods"}
+        given["methods"], given["tune_for"] = (asked["method"],), names(asked["tune_for"])
+        settings = Settings(**given)
+        draws, reuse, target_ess = whole("draws", asked["draws"]), asked["reuse_tuning"], asked["target_ess"]
+        tune = None if asked["tune"] is None else whole("tune", asked["tune"], 0)
+        chains = None if asked["chains"] is None else whole("chains", asked["chains"])
+        if isinstance(reuse, str):
+            one_of("reuse_tuning", reuse, (False, True, "always"))
+        if target_ess is not None and not (isinstance(target_ess, Real) and 0 < float(target_ess) < inf):
+            raise ValueError(f"target_ess must be a positive number, or None, but is {target_ess!r}.")
+        self._refresh()
+        extras, var_names = asked["idata_kwargs"], asked["var_names"]
+        additions = Additions(self.model, extras, var_names) if extras else None
         outputs = self._current_outputs(additions.var_names if additions else var_names)
-        kept = self._last if reuse_tuning else None
-        if reuse_tuning and not kept:
+        kept = self._last if reuse else None
+        if reuse and not kept:
             raise ValueError(
                 "There is no tuning to reuse for this model as it now is: sample once without reuse_tuning."
             )
@@ -181,25 +232,47 @@ class Sampler:
             kept.check(settings, chains)
             settings, chains, tune = kept.settings, len(kept.positions), kept.tune if tune is None else tune
         else:
-            settings, chains = replace(settings, n=n or draws), chains or _CHAINS
+            settings, chains = replace(settings, n=settings.n or draws), chains or _CHAINS
             tune = DEFAULT_TUNE if tune is None else tune
+            eligible(settings, self._density.has_gradient)
             outputs.columns(settings.tune_for)
-        check_memory(chains, draws, outputs.width * (1 + len(DECODED) * settings.decodes))
+        if asked["evidence"]:
+            check_evidence(settings, self.model)
+        request = Request(
+            settings,
+            draws,
+            chains,
+            tune,
+            asked["initvals"],
+            asked["target_ess"],
+            reuse != "always",
+            asked["evidence"],
+        )
+        return request, outputs, kept, additions
 
-        rng = np.random.default_rng(random_seed)
-        request = Request(settings, draws, chains, tune, initvals, target_ess, reuse_tuning != "always")
+    def _run(
+        self,
+        request: Request,
+        outputs: Outputs,
+        kept: Kept | None,
+        cores: int,
+        progressbar: bool,
+        seed: RandomState,
+        store: Store | None,
+    ) -> xr.DataTree:
+        """Sample, and do so again without our compiler if that is wrong at the draws."""
+        rng = np.random.default_rng(seed)
         while True:
-            call = self._call(request, outputs, kept, rng, cores, progressbar and not quiet)
+            call = self._call(request, outputs, kept, rng, cores, progressbar, store)
             # The check takes milliseconds, so it is made ever more rarely, and never on reused tuning.
             is_due = (call.tuned_for or not kept) and self._checks.is_due()
             if not (is_due and (mismatch := call.mismatch())):
-                break
+                self._keep(call)
+                return call.result()
             _LOG.warning("%s The run is made again.", mismatch)
             kept, self._checks = None, Schedule()
-        tree, found = self._result(call)
-        if not quiet:
-            warn(found if compute_convergence_checks else found[: tree["posterior"].attrs["interrupted"]])
-        return additions.add_to(tree) if additions else tree
+            if store:
+                store.discard_checkpoints()
 
     def _call(
         self,
@@ -209,6 +282,7 @@ class Sampler:
         rng: np.random.Generator,
         cores: int,
         progressbar: bool,
+        store: Store | None,
     ) -> Call:
         """Sample, going on from what was `kept` if anything was."""
         own = rng.integers(2**63, size=2)  # The seed of a generator that can spawn, which the user's may not.
@@ -224,32 +298,19 @@ class Sampler:
             else:
                 posterior, expand = self._bind(request, outputs, guard, np.random.default_rng(own))
             posterior.runner, posterior.monitor = pool.run, Monitor(pool)
-            call = Call(request, self._density, posterior, outputs, expand, self._version, self._for_reuse)
+            call = Call(
+                request, self._density, posterior, outputs, expand, self._version, self._for_reuse, store
+            )
             call.make(kept, live, rng)
             return call
 
-    def _result(self, call: Call) -> tuple[xr.DataTree, list[Problem]]:
-        """The call's tree and its warnings. What `reuse_tuning` needs of the call is kept."""
-        run, kept, outputs = call.run, call.kept, call.outputs
-        assert run and kept
-        speed = call.posterior.seconds_per_evaluation
-        self._last = kept._replace(positions=run.chains.positions, seconds_per_evaluation=speed)
-        if not run.interrupted:
-            self._live[outputs, call.version] = run.chains
-        others = run.decoded()
-        if kept.reference is not None:
-            others["reference_draws"] = apply(call.expand, kept.reference, outputs.width)[0][None]
-        own = [_interruption(*run.trace.lp.shape)] * run.interrupted + run.other_problems() + call.warnings
-        attrs = run.attributes() | {
-            "sampling_time": call.seconds,
-            "tuning_steps": call.tuned_for,
-            "retuned": call.retuned,
-            "compiler_mismatch": self._density.mismatch or "",
-            "interrupted": int(run.interrupted),
-            "warnings": "\n".join(found := own + run.problems),
-            "sampler_warnings": "\n".join(own),
-        }
-        return outputs.tree(run.trace.values, run.chains.statistics(run.trace), attrs, others), found
+    def _keep(self, call: Call) -> None:
+        """What `reuse_tuning` needs of a call."""
+        assert call.run and call.kept
+        chains, speed = call.run.chains, call.posterior.seconds_per_evaluation
+        self._last = call.kept._replace(positions=chains.positions, seconds_per_evaluation=speed)
+        if not call.run.interrupted:
+            self._live[call.outputs, call.version] = chains
 
     def _bind(
         self, request: Request, outputs: Outputs, guard: Guard, rng: np.random.Generator

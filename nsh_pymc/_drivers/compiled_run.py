@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import psutil
+import xarray as xr
 
 from nsh_pymc._adaptation.chains import Trace, new_trace
-from nsh_pymc._diagnostics.checks import Problem, bias_note, problems
+from nsh_pymc._decoding.shape import NORMAL_SCORES
+from nsh_pymc._diagnostics.checks import Problem, Values, bias_note, problems
 from nsh_pymc._diagnostics.decoded import fallback_note
 from nsh_pymc._drivers.runs import Chains
 from nsh_pymc._model.outputs import Outputs
-from nsh_pymc._results import DECODED
+from nsh_pymc._results import DECODED, SHAPE
 
 _MOST_GROWTH = 100  # `target_ess` lengthens a run at most this many times,
 _LEAST_EXTENSION, _MOST_EXTENSION = 0.1, 9.0  # by these shares at a time, as an early ESS is rough.
@@ -19,6 +21,7 @@ _OVERSHOOT = 1.1  # So that one extension usually suffices.
 _LEAST_FOR_ESS = 10  # Draws a chain. With fewer, ArviZ's ESS ignores the data.
 _TAIL_PROBABILITIES = (0.05, 0.95)
 _STATISTICS = sum(array.nbytes for array in new_trace((1,), 0))  # Bytes a draw.
+_SHAPE_AXIS = xr.Dataset(coords={"normal_score": NORMAL_SCORES})
 _SMALL = 2**26  # Bytes that are not worth asking the system about.
 
 
@@ -110,23 +113,33 @@ class Run:
             self.trace = Trace(*(np.hstack(pair) for pair in zip(self.trace, more, strict=True)))
             vars(self).pop("problems", None)
 
+    @property
+    def _values(self) -> Values:
+        return self.trace.values
+
     @cached_property
     def problems(self) -> list[Problem]:
         """Those that the draws and their statistics show."""
         stats, known = self.chains.statistics(self.trace), self.chains.tuning_problems
-        return problems(self.trace.values, stats, self._outputs.name_of, known)
+        return problems(self._values, stats, self._outputs.name_of, known)
 
     def other_problems(self) -> list[Problem]:
         """Those that only the sampler can see."""
         return self._unmet + self.chains.frozen_problems
 
-    def decoded(self) -> dict[str, np.ndarray]:
-        """The groups that a decoder adds to the result."""
-        return (
-            dict(zip(DECODED, np.moveaxis(self.trace.decoded, 2, 0), strict=True))
-            if self.chains.decoder
-            else {}
-        )
+    def _tree_of(self, trace: Trace, attrs: dict[str, Any], others: dict[str, xr.Dataset]) -> xr.DataTree:
+        outputs, decoding = self._outputs, self.chains.tuning.decoding
+        if decoding and decoding.decoder:
+            parts = zip(DECODED, np.moveaxis(trace.decoded, 2, 0), strict=True)
+            others = others | {group: outputs.draws(values, as_floats=True) for group, values in parts}
+            others |= (
+                {} if decoding.shape is None else {SHAPE: outputs.along(_SHAPE_AXIS, decoding.shape.copy())}
+            )
+        return outputs.tree(trace.values, self.chains.statistics(trace), attrs, others)
+
+    def tree(self, attrs: dict[str, Any], others: dict[str, xr.Dataset]) -> xr.DataTree:
+        """The result, with these attributes and these `others` among its groups."""
+        return self._tree_of(self.trace, attrs, others)
 
     def attributes(self) -> dict[str, Any]:
         """How the draws were made, in words and figures."""

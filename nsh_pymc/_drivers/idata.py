@@ -9,6 +9,7 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_datas
 
 from nsh_pymc._arguments import Unserved, names
 from nsh_pymc._diagnostics.draws import SAMPLE_DIMS
+from nsh_pymc._model.pointwise import log_densities
 from nsh_pymc._results import DECODED
 
 _KEYS = ("log_likelihood", "log_prior", "include_transformed", "coords", "dims")
@@ -44,15 +45,13 @@ class Additions:
                 raise ValueError(f"The {group} needs every free variable: add {missing} to var_names.")
         return chosen
 
-    def add_to(self, tree: xr.DataTree) -> xr.DataTree:
+    def add_to(self, tree: xr.DataTree, rewrites: bool) -> xr.DataTree:
         if self._asked.get("coords") or self._asked.get("dims"):
             for group in set(_LABELLED) & set(tree.children):
                 tree[group] = self._relabelled(tree[group].to_dataset())
-        options: Any = {"model": self._model, "sample_dims": SAMPLE_DIMS, "progressbar": False}
-        if self._likelihood:
-            pm.compute_log_likelihood(tree, var_names=self._likelihood, **options)
-        if self._prior:
-            pm.stats.compute_log_prior(tree, var_names=self._prior, **options)
+        for group, terms in ("log_likelihood", self._likelihood), ("log_prior", self._prior):
+            if terms:
+                tree[group] = log_densities(self._model, tree["posterior"].to_dataset(), terms, rewrites)
         return tree
 
     def _relabelled(self, group: xr.Dataset) -> xr.Dataset:

@@ -35,6 +35,8 @@ class Kept(NamedTuple):
         For the discrete variables, if there are any.
     objection
         Why the tuning will not do for the data that it is centred on; empty if it will.
+    is_borrowed
+        Whether it stands in for the warm-up of unrelated data, whose posterior may have other modes.
     """
 
     settings: Settings
@@ -49,6 +51,7 @@ class Kept(NamedTuple):
     proposals: np.ndarray | None = None
     tune: int = DEFAULT_TUNE
     objection: str = ""
+    is_borrowed: bool = False
 
     def check(self, settings: Settings, chains: int | None) -> None:
         """Refuse a call that cannot go on from here."""
@@ -57,6 +60,12 @@ class Kept(NamedTuple):
             raise ValueError(
                 "reuse_tuning continues the last call's chains: leave out chains and the settings."
             )
+
+    def renumbered(self, shift: int) -> "Kept":
+        """For a count of the data's versions that is this much higher."""
+        return self._replace(
+            tuned_version=self.tuned_version + shift, centred_version=self.centred_version + shift
+        )
 
     def on(self, posterior: Posterior, version: int) -> "Kept":
         """For the data as they are now, with any objection to that."""

@@ -18,7 +18,7 @@ from nsh_pymc._drivers.idata import Additions
 from nsh_pymc._drivers.pymc_keywords import translated
 from nsh_pymc._drivers.sample import is_from_bambi, sample
 from nsh_pymc._native.progress import shown
-from nsh_pymc._results import DECODED
+from nsh_pymc._results import DECODED, SHAPE
 
 _LOG = logging.getLogger("nsh_pymc")
 _HOMES = pm, pm.sampling, pymc.sampling.mcmc
@@ -60,7 +60,7 @@ def _compiled(model: pm.Model, rewrites: bool, keywords: Mapping[str, Any]) -> S
 
 def _for_bambi(tree: xr.DataTree) -> xr.DataTree:
     """Without the groups that would keep the intercept of Bambi's centred design."""
-    if others := [group for group in ("reference_draws", *DECODED) if group in tree.children]:
+    if others := [group for group in ("reference_draws", SHAPE, *DECODED) if group in tree.children]:
         _LOG.warning(
             "nsh_pymc leaves out %s, since Bambi corrects the intercept in the posterior alone.",
             ", ".join(others),

@@ -15,7 +15,7 @@ from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._decoding.decoder import Sample
 from nsh_pymc._diagnostics.checks import Problem, frozen_problems, tuning_problems
 from nsh_pymc._kernels.linear_gaussian import LinearGaussian
-from nsh_pymc._kernels.state import Tree
+from nsh_pymc._kernels.state import Chain, Tree
 from nsh_pymc._native.target import Function
 from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.affine import Affine
@@ -85,6 +85,16 @@ class Chains:
         """The draws that each chain has made in the present or the last call of `advance`."""
         return np.array([state.n_draws[0] for state in self.states])
 
+    @property
+    def memory(self) -> tuple[list[Chain], list[np.random.Generator]]:
+        """All that the next draw depends on. It is not a copy."""
+        return self.states, self._rngs
+
+    @memory.setter
+    def memory(self, saved: tuple[list[Chain], list[np.random.Generator]]) -> None:
+        self.states = [state._replace(halt=self.posterior.guard.halt) for state in saved[0]]
+        self._rngs, self.stale = saved[1], False
+
     def new_trace(self, draws: int, columns: int, decoded: bool = False) -> Trace:
         """With room for every statistic, and for some whole points."""
         count, width = len(self.states), self.posterior.width
@@ -92,17 +102,20 @@ class Chains:
         thinned = draws // -(-draws // rows), width
         return new_trace((count, draws), columns, 0, decoded, self.tuning.family.builds_trees, thinned)
 
-    def advance(self, trace: Trace, label: str = "") -> None:
+    def advance(self, trace: Trace, label: str = "", first: int = 0, length: int = 0) -> None:
         """Fill a trace (chain, draw, ...), and show that under any `label`.
 
         One with no columns of values skips the outputs. The chains take short turns, so that after Ctrl-C
         all have about as many draws, however few the cores. No draw depends on where a turn ends.
+        The trace may be the part, from draw `first` on, of a run of this `length`.
         """
         for state in self.states:
-            state.n_draws[0] = state.n_divergences[0] = 0
+            state.n_draws[0] = first
+            state.n_divergences[0] *= first > 0
+        length = length or trace.lp.shape[1]
         if label:
-            self.posterior.monitor.phase(label, self.states, trace.lp.size)
-        runs = [self._run(i, Trace(*rows)) for i, rows in enumerate(zip(*trace, strict=True))]
+            self.posterior.monitor.phase(label, self.states, len(self.states) * length)
+        runs = [self._run(i, Trace(*rows), length) for i, rows in enumerate(zip(*trace, strict=True))]
         jobs = [partial(_take_turns, deque(runs))] * len(runs)
         try:
             self.posterior.run(
@@ -119,22 +132,22 @@ class Chains:
         """The evaluations in a draw."""
         return self.tuning.choice.move.least_evaluations * self._plan.repeats
 
-    def _run(self, i: int, trace: Trace) -> Generator[None]:
+    def _run(self, i: int, trace: Trace, length: int) -> Generator[None]:
         """Fill one chain's trace, and pause after each turn.
 
         A decoder reads a stretch at a time, so that few gradients are ever held.
         """
         if not trace.decoded.size:
-            yield from self._turns(i, trace, trace.lp.size)
+            yield from self._turns(i, trace, length)
             return
         assert self.decoder
         white, gradient = np.empty((2, min(_STRETCH, len(trace.lp)), self.posterior.d))
         for start in range(0, len(trace.lp), _STRETCH):
-            part = trace.span(start, start + _STRETCH)
+            part, before = trace.span(start, start + _STRETCH), self.states[i].n_draws[0]
             try:
-                yield from self._turns(i, part._replace(white=white, gradient=gradient), trace.lp.size)
+                yield from self._turns(i, part._replace(white=white, gradient=gradient), length)
             finally:
-                made = self.states[i].n_draws[0] - start
+                made = self.states[i].n_draws[0] - before
                 with np.errstate(all="ignore"):
                     part.decoded[:made] = self.decoder.decode(
                         Sample(white, gradient, part.values).rows(slice(made))

@@ -1,5 +1,6 @@
 """The two ways into the compiled path."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -79,6 +80,8 @@ def sample(
     quiet: bool = False,
     compute_convergence_checks: bool = True,
     idata_kwargs: Mapping[str, Any] | None = None,
+    evidence: bool = False,
+    store: str | os.PathLike[str] | None = None,
     model: pm.Model | None = None,
     rewrites: bool = True,
 ) -> xr.DataTree:
@@ -129,6 +132,12 @@ def sample(
         posterior's attribute `warnings`.
     idata_kwargs
         As in `pm.sample`: "log_likelihood", "log_prior", "include_transformed", "coords" and "dims".
+    evidence
+        Add the group `evidence`, with the log marginal likelihood `log_evidence` and its `log_evidence_se`,
+        by bridge sampling. A `Potential` counts as part of the likelihood. See `nsh.compare`.
+    store
+        A folder to which the draws are written as Zarr, in bounded memory, and from which they are returned
+        lazily. The same call again goes on from its last checkpoint, or returns the finished result.
     model
         Default: the one in context.
     rewrites

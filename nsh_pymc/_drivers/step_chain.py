@@ -1,6 +1,5 @@
 """One chain of a step method, which PyMC advances a draw at a time."""
 
-from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +10,11 @@ from pymc.stats.convergence import SamplerWarning, WarningType
 
 from nsh_pymc._adaptation.chains import new_trace
 from nsh_pymc._adaptation.choose import Tuning, choose
-from nsh_pymc._adaptation.cure import Failure, tune_until_sound
+from nsh_pymc._adaptation.cure import Failure, Stage, attempt_until_sound, first_stage
 from nsh_pymc._adaptation.interleaved import Interleaved
 from nsh_pymc._adaptation.recentre import rebound
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.starts import jittered
-from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._decoding.decoder import Sample
 from nsh_pymc._diagnostics.checks import problems, tuning_problems
 from nsh_pymc._drivers.attempts import account_for, failure
@@ -31,7 +29,7 @@ from nsh_pymc._native.target import Function
 from nsh_pymc._native.threads import workers
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior, Report
 from nsh_pymc._transport.mixture import labelled
-from nsh_pymc._transport.transport import Draws, apply
+from nsh_pymc._transport.transport import apply
 
 _TRIAL = 0.5  # Draws of each chain, as a share of `tune`. Compiled, they cost less than a few of PyMC's.
 
@@ -128,14 +126,13 @@ class StepChain:
             # PyMC neither checks nor jitters the start when it is given a step.
             movable = np.outer(np.arange(WARMUP_CHAINS) > 0, np.ones(density.width, bool))
             starts = jittered(posterior, np.tile(x, (WARMUP_CHAINS, 1)), movable, density.explain)
-            tune_until_sound(posterior, starts, self._settings, tune, partial(self._attempt, tune))
+            stage = first_stage(posterior, starts, self._settings, tune)
+            attempt_until_sound(posterior, stage, self._settings, tune, partial(self._attempt, tune))
         posterior.runner = None
 
-    def _attempt(
-        self, tune: int, warmup: Warmup | None, tuning: Tuning, failed: Sequence[Draws]
-    ) -> Failure | None:
+    def _attempt(self, tune: int, stage: Stage) -> Failure | None:
         """Take up a tuning, and try it if no other step moves the posterior."""
-        posterior, found = self._posterior, None
+        posterior, found, (warmup, tuning, failed, *_) = self._posterior, None, stage
         if warmup and tune and posterior.context is Context.PYMC:
             self._interleaved = Interleaved(posterior, warmup, tune, self._settings.reparametrizes)
             self._x = warmup.pilot.x[-1].copy()

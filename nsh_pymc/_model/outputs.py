@@ -1,6 +1,6 @@
 """The variables that a result reports, and the DataTree that holds them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from math import prod
@@ -25,7 +25,7 @@ from nsh_pymc._compiler.evaluate import Program, shapes_of
 from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.trees import UNLABELLED, Labels, assemble
-from nsh_pymc._results import DECODED, STAMP
+from nsh_pymc._results import STAMP
 
 _NOTE = (
     "This arose in computing the deterministics of a draw. Mend the one at fault, or omit it from var_names."
@@ -161,17 +161,25 @@ class Outputs:
     def name_of(self, column: int) -> str:
         return list(self._shapes)[np.searchsorted(self._ends, column, side="right")]
 
+    def draws(
+        self, values: np.ndarray, attrs: Mapping[str, Any] = STAMP, as_floats: bool = False
+    ) -> xr.Dataset:
+        """A group of a result, from `values` (chain, draw, width)."""
+        labels = self._posterior_labels()
+        return labels.fill_draws(self.split(values, as_floats), attrs, rcParams["data.index_origin"])
+
+    def along(self, axis: xr.Dataset, values: np.ndarray) -> xr.Dataset:
+        """A group of floats, from `values` (row, width), whose rows are the coordinate of `axis`."""
+        return self._posterior_labels().fill_along(self.split(values, as_floats=True), STAMP, axis)
+
     def tree(
-        self, values: np.ndarray, stats: dict[str, Any], attrs: dict[str, Any], others: dict[str, np.ndarray]
+        self, values: np.ndarray, stats: dict[str, Any], attrs: dict[str, Any], others: dict[str, xr.Dataset]
     ) -> xr.DataTree:
         """What `pm.sample` would return. Constant `stats` are repeated; `others` are more groups."""
-        shape, origin, labels = values.shape[:2], rcParams["data.index_origin"], self._posterior_labels()
-        attrs = labels.attrs | make_attrs(attrs) | STAMP
+        shape, attrs = values.shape[:2], self._posterior_labels().attrs | make_attrs(attrs) | STAMP
         stats = {k: v if getattr(v, "shape", ()) == shape else np.full(shape, v) for k, v in stats.items()}
         groups = {
-            "posterior": labels.fill_draws(self.split(values), attrs, origin),
-            "sample_stats": UNLABELLED.fill_draws(stats, attrs, origin),
+            "posterior": self.draws(values, attrs),
+            "sample_stats": UNLABELLED.fill_draws(stats, attrs, rcParams["data.index_origin"]),
         }
-        for group, draws in others.items():
-            groups[group] = labels.fill_draws(self.split(draws, as_floats=group in DECODED), STAMP, origin)
-        return assemble(STAMP, groups | {group: self._data_group(group) for group in self._data})
+        return assemble(STAMP, groups | others | {group: self._data_group(group) for group in self._data})

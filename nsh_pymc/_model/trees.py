@@ -5,7 +5,7 @@ the chains. So labels are made once, by PyMC, and each result is put together fr
 constructors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -41,15 +41,20 @@ class Labels:
         self, arrays: Mapping[str, np.ndarray], attrs: Mapping[str, Any], origin: int
     ) -> xr.Dataset:
         """The same with leading axes (chain, draw), counted from `origin`."""
-        counts = _counted(origin, *next(iter(arrays.values())).shape[:2])
-        coords, indexes = counts._variables | self._coords, counts._indexes | self._indexes
-        return self._dataset(arrays, attrs, ("chain", "draw"), coords, indexes, counts._dims | self._sizes)
+        return self.fill_along(arrays, attrs, _counted(origin, *next(iter(arrays.values())).shape[:2]))
+
+    def fill_along(
+        self, arrays: Mapping[str, np.ndarray], attrs: Mapping[str, Any], axes: xr.Dataset
+    ) -> xr.Dataset:
+        """The same with the coordinates of `axes` as leading axes."""
+        coords, indexes = axes._variables | self._coords, axes._indexes | self._indexes
+        return self._dataset(arrays, attrs, tuple(axes._variables), coords, indexes, axes._dims | self._sizes)
 
     def _dataset(
         self,
         arrays: Mapping[str, Any],
         attrs: Any,
-        leading: tuple[str, ...],
+        leading: tuple[Hashable, ...],
         coords: Any,
         indexes: Any,
         sizes: Any,

@@ -26,15 +26,16 @@ class Monitor:
         """Show the counts of chains that are about to make `total` draws."""
         if not self._workers:
             return
-        before = sum(int(chain.n_evals[0]) for chain in chains)
 
         def done() -> int:
             return sum(int(chain.n_draws[0]) for chain in chains)
 
+        before, earlier = sum(int(chain.n_evals[0]) for chain in chains), done()
+
         def detail() -> str:
-            if not (draws := done()):
+            if (draws := done()) <= earlier:
                 return ""
-            evaluations = (sum(int(chain.n_evals[0]) for chain in chains) - before) / draws
+            evaluations = (sum(int(chain.n_evals[0]) for chain in chains) - before) / (draws - earlier)
             divergences = sum(int(chain.n_divergences[0]) for chain in chains)
             share = "" if with_bar else f"{draws / total:.0%}, "
             return f"{share}{evaluations:.3g} evals/draw, {divergences} divergences"

@@ -105,6 +105,15 @@ class Posterior:
         self.rng = rng
         vars(self).pop("warmup_rngs", None)
 
+    def progress(self) -> dict[str, Any]:
+        """What warm-up has changed here, from which another posterior of the same model can `resume`."""
+        names = "rng", "warmup_rngs", "traced", "n_evals", "proposals"
+        return {name: value for name, value in vars(self).items() if name in names}
+
+    def resume(self, progress: dict[str, Any]) -> None:
+        vars(self).update(progress)
+        self.adopt(self.proposals)
+
     def name(self, coordinates: np.ndarray) -> str:
         return ", ".join(self._names[k] for k in np.unique(self.owners[coordinates]))
 
@@ -134,7 +143,7 @@ class Posterior:
         """The target in the transport's white coordinates, at each row."""
         draws = Draws(np.ascontiguousarray(z), np.empty((len(z), self.d * with_gradient)), np.empty(len(z)))
         held, count = list[object](), np.zeros(1, np.int64)
-        target = transport.pull_back(self.target, self.width, held)
+        target = transport.pull_back_one(self.target, draws.gradient.shape[1] > 0, self.width, held)
         self.run(
             [partial(evaluate_rows, target, draws, np.empty(self.width), count, self.guard.halt)],
             [count],

@@ -8,7 +8,7 @@ import pytest
 
 import nsh_pymc as nsh
 from benchmarks import honesty
-from nsh_pymc._adaptation.cure import Failure, Rung, next_rung, tune_until_sound
+from nsh_pymc._adaptation.cure import Failure, Rung, first_stage, next_rung
 from nsh_pymc._adaptation.families import FAMILIES
 from nsh_pymc._diagnostics.checks import problems
 from nsh_pymc._drivers import call
@@ -44,6 +44,11 @@ def test_divergences_lead_to_safer_kernels_and_then_to_shorter_steps():
 @pytest.mark.parametrize(("shortfall", "repeats"), [(2.5, [3, 8]), (10, [8]), (100, [1])])
 def test_slow_mixing_leads_to_more_transitions_unless_it_is_hopeless(shortfall, repeats):
     assert [rung.repeats for rung in ladder("walnuts", Finding.SLOW_MIXING, shortfall)] == repeats
+
+
+def test_a_slow_sweep_gets_more_transitions_before_any_other_cure():
+    failure = Failure(Finding.SLOW_MIXING, "", 2.5, None)
+    assert next_rung(Rung(), "langevin", failure, FAMILIES, CureOptions(), is_swept=True) == Rung(repeats=3)
 
 
 def test_a_lone_family_is_never_left():
@@ -82,6 +87,7 @@ def needle():
     """No search finds its second mode."""
     with pm.Model():
         x = pm.Flat("x", shape=6)
+        pm.Normal("narrow", 0, 1e-5)  # So that a density in white coordinates differs from the model's.
         wide, narrow = (pm.logp(pm.Normal.dist(mean, sd), x).sum() for mean, sd in [(0, 1), (1, 1e-3)])
         pm.Potential("density", pm.math.logaddexp(np.log(0.7) + wide, np.log(0.3) + narrow))
         return nsh.compile()
@@ -89,12 +95,12 @@ def needle():
 
 def after_a_failure_at(centre, sampler, monkeypatch, options):
     """The draws of a call whose first attempt is taken to have stuck about `centre`."""
-    x = np.pad(np.random.default_rng(0).normal(centre, 1e-3, (128, 6)), [(0, 0), (0, 1)])
+    x = np.pad(np.random.default_rng(0).normal(centre, 1e-3, (128, 6)), [(0, 0), (0, 2)])
 
-    def with_failure(posterior, starts, settings, tune, attempt, _):
-        tune_until_sound(posterior, starts, settings, tune, attempt, [posterior.evaluate(Transport(), x)])
+    def with_failure(posterior, *others):
+        return first_stage(posterior, *others)._replace(failed=[posterior.evaluate(Transport(), x)])
 
-    monkeypatch.setattr(call, "tune_until_sound", with_failure)
+    monkeypatch.setattr(call, "first_stage", with_failure)
     monkeypatch.setattr(sampler, "_options", options)
     return sampler.sample(**QUIET)["posterior"]
 

@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--version", action="version", version=str(STAMP["nsh_pymc_version"]))
     commands = parser.add_subparsers(dest="command", required=True)
-    about = "Write a starter config, model and data file here. Existing files are kept."
+    about = "Write a starter config, with example models and data, here. Existing files are kept."
     init = commands.add_parser("init", help=about, description=about)
     init.add_argument("--slurm", action="store_true", help="also write a Slurm profile to slurm/")
     about = "Run the workflow here, on ./config.yaml if there is one. Every flag goes to Snakemake."
@@ -42,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _init(slurm: bool) -> None:
     starter = ROOT / "config" / "starter"
     files = {Path(name): starter / name for name in ("config.yaml", "model.py", "example_data.csv")}
+    files |= {Path("psychometric", file.name): file for file in sorted(ROOT.glob("config/psychometric/*.*"))}
     if slurm:
         files[Path("slurm/config.yaml")] = ROOT / "workflow" / "profiles" / "slurm" / "config.yaml"
     for target, source in files.items():

@@ -27,5 +27,12 @@ sweeps:
     chains: 4
     enabled: true
 
-# true adds the built-in studies. To run just one, write `studies: {its_name: true}`.
+studies:
+  comparison: # Every model on every data file: their evidence, and their scores on held-out data.
+    enabled: false # Set this to true to run it.
+    models: [psychometric/logistic.py, psychometric/lapse.py] # Each has build_model(path_of_a_data_file).
+    data: [psychometric/attentive.csv, psychometric/lapsing.csv]
+    folds: 10
+
+# true adds the other built-in studies. To run just one, add `its_name: true` to `studies`.
 all_studies: false

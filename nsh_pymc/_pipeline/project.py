@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import asdict
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +12,7 @@ from nsh_pymc._pipeline.config import Study
 from nsh_pymc._pipeline.storage import write_text
 
 _MODEL = ("model", "function", "var_names", "moments", "seed")
+_COMPARISON = "comparison"
 _STUDIES = Path("results/work/studies.json")
 
 
@@ -55,6 +58,24 @@ class Project:
         if study.is_sweep:
             return self._job(stem, "_sweeps.sweep", *study.settings, samplers=grid.samplers(study.settings))
         return self._job(stem, f"_studies.{stem}", *study.settings)
+
+    def fits(self, stem: str) -> list[str]:
+        """The files of a comparison's fits, which no other study has."""
+        return [f"results/work/{stem}/{name}.nc" for name in self._pairs] if stem == _COMPARISON else []
+
+    @cached_property
+    def _pairs(self) -> dict[str, tuple[str, str]]:
+        """Each data file with each model file, by the name of their fit."""
+        settings = self.studies[_COMPARISON].settings
+        return {f"fit-{grid.digest(*pair)}": pair for pair in product(settings["data"], settings["models"])}
+
+    def fit_job(self, name: str) -> str:
+        """It depends on its own two files alone, so an edit of one model reruns only that model's fits."""
+        (data, model), settings = self._pairs[name], self.studies[_COMPARISON].settings
+        own = {key: settings[key] for key in ("function", "var_name", "folds", "draws")}
+        own |= {"model": model, "data": data, "seed": grid.derive_seed(settings["seed"], Path(data).name)}
+        files = {file: fingerprints.of_file(file) for file in (model, data, *settings["imports"])}
+        return self._job(_COMPARISON, f"_studies.{_COMPARISON}", settings=own, files=files)
 
     def reference_job(self, stem: str) -> str:
         return self._job(stem, "_sweeps.reference", *_MODEL, "reference")

@@ -18,11 +18,11 @@ class InputError(ValueError):
     """A fault in a user's config or files. The workflow shows its message without a traceback."""
 
 
-def build_model(settings: dict[str, Any]) -> "pm.Model":
+def build_model(settings: dict[str, Any], *arguments: Path) -> "pm.Model":
     """What the config's `function` in its `model` file returns."""
     import pymc as pm  # The Snakefile imports this module, and must start quickly.
 
-    model = load(settings["model"], settings["function"])()
+    model = load(settings["model"], settings["function"])(*arguments)
     if not isinstance(model, pm.Model):
         raise InputError(
             f"{settings['function']} in {settings['model']} returned {type(model).__name__}. "

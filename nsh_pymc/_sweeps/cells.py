@@ -1,8 +1,8 @@
 """A batch of a sweep's cells, each sampled and scored."""
 
-import warnings
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nsh_pymc._diagnostics.checks import problems
 from nsh_pymc._diagnostics.correlation import Correlation, autocovariance
 from nsh_pymc._diagnostics.cost import bias_and_variance, window_cost
 from nsh_pymc._diagnostics.decoded import decoded
-from nsh_pymc._diagnostics.draws import statistics
+from nsh_pymc._diagnostics.draws import group, statistics
 from nsh_pymc._diagnostics.estimate import window_weights
 from nsh_pymc._studies._user import build_model
 from nsh_pymc._sweeps.model import Settings, flatten, known_moments, run_nuts, scored
@@ -39,15 +39,28 @@ def run(
     compiled = cache(lambda: nsh.compile(model))
 
     @lru_cache(1)  # NUTS's cells for one seed are neighbours, and share a run.
-    def sample(method: str, **keywords: Any) -> xr.DataTree:
+    def sample(method: str, **keywords: Any) -> tuple[xr.DataTree, dict[str, float]]:
+        """A run, and what it spent. Compilation is not timed, so NUTS's clock starts at its first draw."""
         if method == "nuts":
-            return run_nuts(model, names, cores=cores, **common, **keywords)
-        with warnings.catch_warnings(action="ignore", category=nsh.SamplingWarning):
-            return compiled().sample(
-                method=method, var_names=names, cores=cores, progressbar=False, **common, **keywords
+            times: list[float] = []
+            watched: dict[str, Any] = {
+                "callback": lambda **_: times.append(process_time()),
+                "discard_tuned_samples": False,
+            }
+            tree = run_nuts(model, names, cores=cores, **watched, **common, **keywords)
+            began, warmup = (
+                times[0],
+                int(group(tree, "warmup_sample_stats").get("n_steps", np.zeros(0)).sum()),
             )
+        else:
+            sampler, began = compiled(), process_time()
+            tree = sampler.sample(
+                method=method, var_names=names, cores=cores, quiet=True, **common, **keywords
+            )
+            warmup = tree["posterior"].attrs["warmup_evals"]
+        return tree, {"warmup_evals": warmup, "cpu_seconds": process_time() - began}
 
-    rows = []
+    rows, is_indicator = [], np.zeros(target.sizes["element"], bool)
     for cell in cells:
         label = {key: cell[key] for key in ("sampler", "n", "seed")}
         print(*(f"{key}: {value}" for key, value in label.items()), sep=", ")
@@ -55,12 +68,19 @@ def run(
         keywords = dict(cell["keywords"])
         if (decoder := keywords.get("decoder", "mean")) != "gradient":  # The others change no draw.
             keywords.pop("decoder", None)
-        tree = sample(**keywords, **budget, random_seed=cell["random_seed"])
+        tree, spent = sample(**keywords, **budget, random_seed=cell["random_seed"])
+        is_indicator |= _is_indicator(flatten(tree, names)[..., target["position"].values])
         score = _score(tree, names, target, cell["n"], settings["order"], decoder)
-        rows.append(label | score | {"random_seed": cell["random_seed"]})
+        rows.append(label | score | spent | {"random_seed": cell["random_seed"]})
+    target["is_indicator"] = "element", is_indicator
     columns = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     dataset = xr.Dataset({key: (("cell", "lag")[: column.ndim], column) for key, column in columns.items()})
     return target.drop_vars("position").assign(dataset).assign_coords(lag=np.arange(_LAGS + 1))
+
+
+def _is_indicator(draws: np.ndarray) -> np.ndarray:
+    """The square of a 0 or a 1 says nothing new, and for a rare one its error would swamp the cost."""
+    return np.asarray(((draws == 0) | (draws == 1)).all((0, 1)))
 
 
 def _score(
@@ -70,13 +90,15 @@ def _score(
     stats, columns = statistics(tree), target["position"].to_numpy()
     mean, sd = target["target_mean"].values, target["target_sd"].values
     draws, decoded_share = flatten(tree, names)[..., columns], 0.0
+    is_indicator = _is_indicator(draws)
     with np.errstate(all="ignore"):
         z = (draws - mean) / sd
         if decoder == "mean" or not np.isfinite(z**2).all():
-            measures = _measure(z, *window_cost(z, n, order))
+            measures = _measure(z, *np.where(is_indicator, window_cost(z, n, 1), window_cost(z, n, order)))
         else:
             m, v = np.concatenate([decoded(tree, name) for name in names], axis=-1)[..., columns]
             errors, decoded_share = _errors(z, (m - mean) / sd, v / sd**2, n), np.isfinite(m[0, 0]).mean()
+            errors[1] *= ~is_indicator
             measures = _measure(z, *bias_and_variance(errors[:order]))
     messages = tree["posterior"].attrs.get("warnings")
     if messages is None:
@@ -120,6 +142,6 @@ def _measure(z: np.ndarray, bias: np.ndarray, variance: np.ndarray) -> dict[str,
         "bias": bias.mean(),
         "variance": variance.mean(),
         "worst_cost": np.max(bias + variance),
-        "autocorrelation": np.mean(covariances / covariances[:, :1], axis=0),
+        "autocorrelation": np.ma.masked_invalid(covariances / covariances[:, :1]).mean(0).filled(np.nan),
         "ess_per_draw": 1 / np.max([Correlation(column).time for column in columns]),
     }

@@ -12,10 +12,20 @@ def over_seeds(dataset: xr.Dataset) -> xr.Dataset:
     squares = ((dataset["relative_cost"] - means["relative_cost"]) ** 2).sum("seed", skipna=False)
     means["stderr"] = np.sqrt(squares / (seeds * (seeds - 1) or np.nan))
     means["warned"] = (dataset["status"] == "warned").any("seed")
+    for name in "warmup_evals", "cpu_seconds":  # A job's first cell also loads the kernels.
+        means[name] = dataset[name].median("seed") if name in dataset else xr.full_like(means["cost"], np.nan)
     means["lag1"] = means["autocorrelation"].sel(lag=1, drop=True)
     if "decoder" not in means.coords:  # The first release had only the plain average.
         means.coords["decoder"] = "sampler", ["mean"] * means.sizes["sampler"]
     return means.assign(independent_cost=dataset["independent_cost"])
+
+
+def ties(budget: xr.Dataset, place: int) -> np.ndarray:
+    """Which other samplers cost the same as that at `place`, within two standard errors of the difference."""
+    cost, error = budget["relative_cost"].values, budget["stderr"].values
+    return np.asarray(
+        (np.abs(cost - cost[place]) <= 2 * np.hypot(error, error[place])) & (np.arange(len(cost)) != place)
+    )
 
 
 def remarks(means: xr.Dataset) -> np.ndarray:

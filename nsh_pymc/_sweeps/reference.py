@@ -50,7 +50,10 @@ def run(settings: Settings, cores: int) -> xr.Dataset:
     for name, measured in {"target_mean": mean, "target_sd": sd, "target_kurtosis": kurtosis}.items():
         found[name] = found[name].fillna(measured)
     return found.assign_attrs(
-        reference_ess=float(ess.min()), reference_r_hat=float(r_hat.max()), reference_diverging=diverging
+        left_out="\n".join(moments["element"].values[~varies.to_numpy()]),
+        reference_ess=float(ess.min()),
+        reference_r_hat=float(r_hat.max()),
+        reference_diverging=diverging,
     )
 
 

@@ -15,6 +15,7 @@ __all__ = ["CAPTION", "gather", "plot", "tables"]
 CAPTION = (
     "The error of n consecutive draws, measured against the posterior's moments. Cost is the mean squared "
     "error of a window's average of z, plus half that of z², where z is a standardised element of the model. "
+    "An element that is always 0 or 1 is scored by its average alone. "
     "The average is the plain one, unless a decoder is named. Error bars are standard errors over seeds."
 )
 
@@ -53,6 +54,6 @@ def gather(
         dataset.coords[key] = "sampler", ["none" if value is None else value for value in values]
     dataset = dataset.assign_coords(sampler=labels, n=n, seed=seeds).assign_attrs(order=settings["order"])
     # One independent draw costs var(z) + var(z²) / 2. Where its kurtosis is unknown, z is taken as Gaussian.
-    kurtosis = dataset["target_kurtosis"].fillna(3).mean().item()
+    kurtosis = dataset["target_kurtosis"].fillna(3).where(~dataset["is_indicator"], 1).mean().item()
     dataset["independent_cost"] = (1 + (kurtosis - 1) / 2 * (settings["order"] == 2)) / dataset["n"]
     return dataset.assign(relative_cost=dataset["cost"] / dataset["independent_cost"])

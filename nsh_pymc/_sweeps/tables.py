@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from nsh_pymc._studies._text import markdown, table
-from nsh_pymc._sweeps.ranking import over_seeds, remarks
+from nsh_pymc._sweeps.ranking import over_seeds, remarks, ties
 
 _ROWS, _ELEMENTS = 12, 20
 
@@ -19,6 +19,8 @@ _COLUMNS = {
     "lag1": "lag-1 autocorrelation",
     "ess_per_draw": "ESS per draw",
     "evals_per_draw": "evaluations per draw",
+    "warmup_evals": "in warm-up",
+    "cpu_seconds": "CPU seconds",
 }
 
 
@@ -50,6 +52,8 @@ def _advice(budget: xr.Dataset) -> str:
         if members.any():
             best = usable.isel(sampler=(place := int(np.argmax(members.values))))
             sentences.setdefault(place, f"{opening}{_call(best)} {_merit(best)}.")
+        if not opening and members.any() and (count := int((ties(usable, place) & sound).sum())):
+            sentences[place] += f" It ties with {count} other{'s' * (count > 1)}."
     return " ".join(sentences.values())
 
 
@@ -93,7 +97,10 @@ def _posterior(dataset: xr.Dataset) -> str:
     cells = frame[:_ELEMENTS].map(lambda value: f"{value:.4g}" if np.isfinite(value) else "–")
     rows = [[markdown(label), *row] for label, *row in cells.itertuples()]
     rest = f"The dataset has all {len(frame):,} elements." if len(frame) > _ELEMENTS else ""
-    return (table(["posterior", *names], rows) + rest).strip()
+    if constants := dataset.attrs.get("left_out", "").splitlines():
+        some = markdown(", ".join(constants[:_ELEMENTS])) + ", …" * (len(constants) > _ELEMENTS)
+        rest += f" Not scored, since every draw of the reference is the same: {some}."
+    return (table(["posterior", *names], rows) + rest.strip()).strip()
 
 
 def _table(budget: xr.Dataset) -> str:
@@ -101,8 +108,10 @@ def _table(budget: xr.Dataset) -> str:
     keep = (np.arange(total) < _ROWS) | (budget["method"] == "nuts").values
     shown = budget.isel(sampler=keep)
     frame = pd.DataFrame({title: shown[key].values for key, title in _COLUMNS.items()})
-    frame = frame.map(lambda value: f"{value:.3g}" if np.isfinite(value) else "–")
-    frame.insert(0, f"n = {budget['n'].item()}", remarks(shown))
+    frame = frame.map(
+        lambda value: f"{value:{',.0f' if value >= 1000 else '.3g'}}" if np.isfinite(value) else "–"
+    )
+    frame.insert(0, f"n = {budget['n'].item()}", remarks(shown) + np.where(ties(shown, 0), " (tie)", ""))
     text = frame.to_markdown(
         index=False, disable_numparse=True, colalign=["left"] + ["right"] * len(_COLUMNS)
     )

@@ -50,6 +50,10 @@ def project(folder):
     return folder
 
 
+def untimed(folder):
+    return dataset(folder).drop_vars("cpu_seconds")
+
+
 def dataset(folder):
     return xr.load_dataset(folder / f"results/datasets/{STEM}.nc")
 
@@ -85,11 +89,11 @@ def test_a_killed_then_extended_run_equals_an_unbroken_one(unbroken, tmp_path, r
         with suppress(psutil.NoSuchProcess):
             victim.send_signal(signal.SIGKILL)
     process.wait()
-    xr.testing.assert_equal(dataset(folder), dataset(unbroken).sel(n=[5]))
+    xr.testing.assert_equal(untimed(folder), untimed(unbroken).sel(n=[5]))
 
     run(folder, "--unlock")
     assert rules(run(folder, *MORE)) == ["all", "cells", "summary", "sweep"]
-    xr.testing.assert_identical(dataset(folder), dataset(unbroken))
+    xr.testing.assert_identical(untimed(folder), untimed(unbroken))
     logs = "".join(log.read_text() for log in folder.glob("results/logs/*/nsh-*.log"))
     assert logs.count("sampler:") == 4
 

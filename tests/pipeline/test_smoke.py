@@ -39,5 +39,11 @@ def test_every_study_leaves_a_dataset_a_figure_and_tables(results):
     assert (abs(gaussian["target_mean"] - [10, -3, 0]) < [0.004, 0.4, 40]).all()
 
 
+def test_the_comparison_finds_the_lapses(results):
+    own = xr.load_dataset(results / "datasets/comparison.nc").sel(data="lapsing")
+    assert own["probability"].sel(model="lapse") > 0.999 and own["elpd_difference"].sel(model="logistic") < 0
+    assert (own["log_evidence_se"] < 0.1).all()
+
+
 def test_a_second_run_does_nothing(results, run):
     assert "Nothing to be done" in run(results.parent, *SMOKE)

@@ -54,6 +54,34 @@ def test_costs_match_theory_and_a_diverging_cell_is_recorded(settings):
     sweep.plot(lost).savefig("figure.png")
 
 
+def test_an_indicator_neither_swamps_the_cost_nor_vanishes(settings):
+    Path("model.py").write_text(
+        "import pymc as pm\n"
+        "def build_model():\n"
+        "    with pm.Model() as model:\n"
+        "        pm.Deterministic('yes', 1.0 * (pm.Normal('x', [0.5, 2.3, 8.0]) > 0))\n"
+        "    return model\n"
+    )
+    options = {"draws": 1500, "tune": 200, "chains": 2, "min_ess": 100, "max_r_hat": 1.1}
+    own = settings(var_names=["x", "yes"], n=10, samplers=["langevin"], reference=options)
+    storage.write_dataset("reference.nc", reference.run(own, 1))
+    storage.write_dataset("batch.nc", cells.run(own, list(grid.cells(own).values()), ["reference.nc"], 1))
+    dataset = sweep.gather(["batch.nc"], grid.samplers(own), own)
+    assert dataset["independent_cost"].item() == pytest.approx((3 * 0.2 + 2 * 0.1) / 5, rel=0.1)
+    assert 0.6 < dataset["relative_cost"].mean() < 1.4
+    assert r"the same: yes\[2\]." in sweep.tables(dataset)
+
+
+def test_what_a_sampler_spent_is_reported_and_ties_are_marked(settings):
+    samplers = ["nuts", {"method": "linear_gaussian", "coupling": [0, 0.001, 0.9]}]
+    dataset = swept(settings(moments=MOMENTS, samplers=samplers, n=10, draws=200, tune=100, chains=1))
+    assert (dataset["warmup_evals"] > 100).all() and (dataset["cpu_seconds"] > 0).all()
+    dataset["relative_cost"][:] = dataset["cost"][:] = np.add.outer([[3], [1], [1.01], [9]], [-0.1, 0, 0.1])
+    dataset["status"][:] = "ok"
+    text = sweep.tables(dataset)
+    assert "It ties with 1 other." in text and text.count("(tie)") == 1 and "coupling=0.001 (tie)" in text
+
+
 def test_decoders_are_crossed_and_the_plain_mean_is_the_default(settings):
     keys = {"moments": MOMENTS, "n": 10, "seeds": 1, "draws": 10_000}
     chain = {"method": "linear_gaussian", "coupling": 0.8}

@@ -7,6 +7,7 @@ rule study:
     """Run one built-in study."""
     input:
         user_files,
+        parts=lambda wildcards: project.fits(wildcards.study),
     output:
         **PUBLISHED,
     log:
@@ -23,6 +24,25 @@ rule study:
         caption=caption,
     script:
         "../scripts/study.py"
+
+
+rule fit:
+    """Fit one model of the comparison to one data file, with its evidence and its folds."""
+    output:
+        "results/work/{study}/{fit}.nc",
+    log:
+        "results/logs/{study}/{fit}.log",
+    wildcard_constraints:
+        study="comparison",
+        fit="fit-[0-9a-f]+",
+    threads: 1
+    resources:
+        mem_mb=per_attempt(4000),
+        runtime=per_attempt(240),
+    params:
+        job=lambda wildcards: project.fit_job(wildcards.fit),
+    script:
+        "../scripts/fit.py"
 
 
 rule summary:

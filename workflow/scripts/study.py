@@ -4,4 +4,5 @@ from nsh_pymc._pipeline import jobs
 
 with jobs.running(snakemake) as job:
     study = import_module(f"nsh_pymc._studies.{job['name']}")
-    jobs.publish(study, study.run(**job["settings"]), job, snakemake.output)
+    parts = {"parts": list(snakemake.input.parts)} if snakemake.input.parts else {}
+    jobs.publish(study, study.run(**job["settings"], **parts), job, snakemake.output)

@@ -8,6 +8,8 @@ nav:
       - Samplers: samplers.md
       - Warm-up and transports: transports.md
       - The gradient decoder: decoder.md
+      - Comparing models: comparing.md
+      - Many fits, and long runs: many.md
       - Compiled densities: densities.md
       - Discrete variables: discrete.md
       - PyMC and its libraries: ecosystem.md
@@ -18,6 +20,7 @@ nav:
       - Filter benchmarks: filter-benchmarks.md
   - Examples:
       - A hierarchical model: examples/hierarchical.md
+      - Three psychometric curves: examples/psychometric.md
       - A recording: examples/recording.md
   - Research:
       - Circuits: circuits.md

@@ -34,7 +34,7 @@ import nsh_pymc as nsh
 from benchmarks import filter_recordings as recordings
 from benchmarks import filter_tasks as tasks
 from benchmarks import filter_traps as traps
-from nsh_pymc._filtering.rules import OFF, Rules
+from nsh_pymc._filtering.rules import OFF
 from nsh_pymc._filtering.update import allocate
 from nsh_pymc._studies._tracking import moments
 
@@ -58,7 +58,7 @@ type Case = Callable[[int], Scores]
 
 def without(*names: str) -> AbstractContextManager[Any]:
     """The filters that are made in this context lack these rules. Nothing is compiled again."""
-    return patch.object(allocate, "RULES", Rules(**{name: OFF[name] for name in names}))
+    return patch.object(allocate, "RULES", allocate.RULES._replace(**{name: OFF[name] for name in names}))
 
 
 def tracking(task: tasks.Task, exact: Moments | None, seed: int, **keywords: Any) -> Scores:

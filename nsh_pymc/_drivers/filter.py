@@ -59,8 +59,9 @@ class Filter:
         The most Gaussians in the belief, for each value of any discrete states. "auto" has one while that is
         enough, and otherwise eight.
     initial
-        ``{state: (mean, sd)}`` just before the first step, or ``{state: probabilities}`` if it is discrete.
-        Default: exactly the value of its `pm.Data`.
+        For each state, its belief just before the first step: a pair (mean, sd), the probabilities of a
+        discrete one, or any PyMC distribution, such as ``pm.Uniform.dist(-1, 1)``. Default: exactly the value
+        of its `pm.Data`.
     propagate
         False carries only the last draw from one step to the next, and none of the uncertainty.
     decoder

@@ -8,15 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._filtering.belief.laplace import FOUND, IMPOSSIBLE
+from nsh_pymc._filtering.belief.mixture import GaussianSum
+from nsh_pymc._filtering.belief.tiles import Tiles, of_standard_normal
 from nsh_pymc._filtering.initial import FirstBelief
 from nsh_pymc._filtering.inputs import Series
 from nsh_pymc._filtering.update import gaussian_sum, one_gaussian
 from nsh_pymc._filtering.update.allocate import Options, Recorder, new_state, new_workspace, sizes_of
 from nsh_pymc._filtering.update.lost import THRESHOLD
-from nsh_pymc._filtering.update.workspace import HANDED_OVER, TRACKING, History
+from nsh_pymc._filtering.update.workspace import HANDED_OVER, TOO_VAGUE, TRACKING, History
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._native.guard import Guard
 
+_WIDE_ANGLE = 1.0  # In radians. A Gaussian with a greater sd laps the circle, whatever is observed.
 _RUNAWAY = 1e30  # A failure at a greater sd than this is the dynamics' fault, and not the observation's.
 
 
@@ -39,6 +42,8 @@ class Engine:
         self.workspace = new_workspace(step, options, sizes, self.state, self.guard)
         self.new_history = Recorder(step, options.n, sizes)
         self.data = step.data.split(self.state["memory.data"])
+        self._can_tile = sizes.tiles > sizes.components and self.workspace.rules.tiles
+        self.tiled: GaussianSum | None = None  # The latest belief that was tiled before its step.
         self.steps = 0  # That were ever taken, of any task.
         self._observed = step.data.columns(step.observed)
 
@@ -83,6 +88,39 @@ class Engine:
         rows, columns = np.ix_(*[np.diag(first.covariance) > 0] * 2)
         belief.factor[:count, rows, columns] = np.linalg.cholesky(first.covariance[rows, columns])
         self.survey()
+        memory.vague[0] = rows.size > 0
+        if first.tiles and self._can_tile:
+            self._lay(Tiles(*first.tiles))
+        elif (
+            self._can_tile
+            and (np.diag(first.covariance)[self.workspace.merging.circular] > _WIDE_ANGLE**2).any()
+        ):
+            self._tile()
+
+    def _lay(self, tiles: Tiles) -> None:
+        """Make these the belief's components."""
+        belief, memory, count = self.workspace.belief, self.workspace.memory, len(tiles.mean)
+        belief.log_weight[:count], belief.mean[:count], belief.factor[:count] = tiles
+        belief.used[0], belief.regime[:count], belief.axes[:count] = count, 0, np.eye(belief.axes.shape[1])
+        memory.vague[0], memory.hold[0] = False, self.workspace.rules.hold
+
+    def _tile(self) -> None:
+        """Replace the one component by tiles, each of which takes its part of the earlier scores."""
+        belief = self.workspace.belief
+        mean, factor = belief.mean[0], np.tril(belief.factor[0])
+        unit = of_standard_normal(mean.size)
+        score, tangent, count = belief.score[0].copy(), belief.tangent[0].copy(), len(unit.mean)
+        self._lay(Tiles(unit.log_weight, mean + unit.mean @ factor.T, factor @ unit.factor))
+        if tangent.size:
+            belief.score[:count], belief.tangent[:count] = score + unit.mean @ tangent, unit.factor @ tangent
+        self.tiled = self.belief()
+
+    def belief(self) -> GaussianSum:
+        """A copy."""
+        belief = self.workspace.belief
+        return GaussianSum._make(
+            getattr(belief, name)[: belief.used[0]].copy() for name in GaussianSum._fields
+        )
 
     def survey(self) -> None:
         """Start the range of states visited at the first component."""
@@ -95,7 +133,9 @@ class Engine:
         workspace, table, offset = self.workspace, series.table[:stop], start - self.time
         workspace.memory.data[self._observed] = np.nan
         workspace.chain.n_evals[0], status = 0, HANDED_OVER
-        while status == HANDED_OVER:
+        while status in (HANDED_OVER, TOO_VAGUE):
+            if status == TOO_VAGUE:
+                self._tile()
             loop = gaussian_sum if workspace.memory.hold[0] else one_gaussian
             status = loop.advance(workspace, self.rng, table, series.columns, history, offset + self.time)
         self.steps += offset + self.time - start

@@ -7,13 +7,17 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.util import check_dist_not_registered
+from pytensor.compile.mode import Mode
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.random.op import RNGConsumerOp
 
+from nsh_pymc._filtering.belief.tiles import most_tiles, of_draws
 from nsh_pymc._filtering.inputs import among, by_name, filled, numbers
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._model.step_graphs import evaluate
 
+_DRAWS, _MOST_NUMBERS = 2**18, 2**22  # They give a tile's weight to about 4%, and take at most 32 MB.
 _SUM_TOLERANCE = 1e-6  # Of probabilities, which may have been rounded to single precision.
 
 
@@ -57,11 +61,15 @@ def probabilities(name: str, support: np.ndarray, shape: tuple[int, ...], given:
 
 
 class FirstBelief(NamedTuple):
-    """The moments of the continuous states where they are carried, and the probability of each regime."""
+    """The moments of the continuous states where they are carried, and the probability of each regime.
+
+    `tiles` are the fields of `Tiles`, for a belief that is not Gaussian and has few enough dimensions.
+    """
 
     mean: np.ndarray
     covariance: np.ndarray
     probabilities: np.ndarray
+    tiles: tuple[np.ndarray, ...] = ()
 
 
 def _moments(step: OneStep, name: str, given: object) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +81,23 @@ def _moments(step: OneStep, name: str, given: object) -> tuple[np.ndarray, np.nd
             f"Pass initial={{{name!r}: (mean, sd)}}."
         )
     return mean, covariance
+
+
+def _draws(
+    step: OneStep, name: str, given: TensorVariable, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(draw, element), where the state is carried."""
+    law = resized(f"initial[{name!r}]", given, step.state.shapes[name])
+    law = change_dist_size(law, count, expand=True)
+    with np.errstate(all="ignore"):
+        draws = step.carry(
+            name, np.asarray(pm.draw(law, random_seed=rng, mode=Mode("py", "fast_compile")), float)
+        )
+    if not np.isfinite(draws).all():
+        raise ValueError(
+            f"initial[{name!r}] has mass outside the support of {name}. Choose another distribution."
+        )
+    return draws
 
 
 def _discrete(step: OneStep, name: str, start: np.ndarray, given: object) -> np.ndarray:
@@ -92,11 +117,28 @@ def first_belief(step: OneStep, starts: Mapping[str, np.ndarray], initial: objec
     given = by_name("initial", {} if initial is None else initial, "{'x': (mean, sd)}")
     among("initial", given, starts, "a state")
     mean, covariance = np.zeros(step.states.size), np.zeros((step.states.size,) * 2)
+    count, rng = min(_DRAWS, _MOST_NUMBERS // max(mean.size, 1)), np.random.default_rng(0)
+    drawn: dict[str, np.ndarray] = {}
     for name, part in step.states.slices.items():
-        mean[part], covariance[part, part] = _moments(step, name, given.get(name, (starts[name], 0)))
+        own = given.get(name, (starts[name], 0))
+        if not isinstance(own, TensorVariable):
+            mean[part], covariance[part, part] = _moments(step, name, own)
+        elif own.owner and isinstance(own.owner.op, NormalRV) and name not in step.transformed:
+            law = resized(f"initial[{name!r}]", own, step.state.shapes[name])
+            pair = evaluate({}, law.owner.inputs[2:])
+            mean[part], covariance[part, part] = _moments(step, name, pair)
+        else:
+            drawn[name] = _draws(step, name, own, count, rng)
+            mean[part], covariance[part, part] = drawn[name].mean(axis=0), np.cov(drawn[name].T)
+    tiles: tuple[np.ndarray, ...] = ()
+    if drawn and most_tiles(mean.size):
+        draws = rng.multivariate_normal(mean, covariance, count)
+        for name, own in drawn.items():
+            draws[:, step.states.slices[name]] = own
+        tiles = tuple(of_draws(draws))
     weights = np.ones(len(step.cases.regimes))
     for name, part in step.cases.states.slices.items():
         table = _discrete(step, name, starts[name], given.get(name))
         indices = step.cases.regimes[:, part] - step.cases.support[name][0]
         weights *= table[np.arange(len(table)), indices].prod(axis=1)
-    return FirstBelief(mean, covariance, weights)
+    return FirstBelief(mean, covariance, weights, tiles)

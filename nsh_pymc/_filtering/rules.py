@@ -43,6 +43,11 @@ class Rules(NamedTuple):
     narrowed: float = 3.0
     """Restart if a fit is this much narrower than the last, since the belief then has room for more modes."""
 
+    tiles: bool = True
+    """Cover a vague belief with narrow components, once it meets a likelihood that is far from Gaussian."""
+    alike: float = 0.05
+    """While there are more components than places, two merge only if that loses under this many nats."""
+
     # When one Gaussian will not do.
     gross: float = 1.0
     """The non-Gaussianity, in nats one sd from the mode, that starts the mixture and its restarts."""
@@ -115,7 +120,7 @@ OFF: dict[str, float] = {
     for name, default in Rules._field_defaults.items()  # False or 0, but for these:
 } | {
     **dict.fromkeys(("remeasure_ratio", "narrowed", "gross", "distinct", "split_tolerance"), inf),
-    **dict.fromkeys(("stranded", "bold_gain"), inf),
+    **dict.fromkeys(("stranded", "bold_gain", "alike"), inf),
     **dict.fromkeys(("wall_retreats", "starts", "hold"), 1),
     **dict.fromkeys(("temper", "wider", "fading"), 1.0),
     **dict.fromkeys(("fit_draws", "prior_precision"), 1e-6),

@@ -14,7 +14,7 @@ from pymc.logprob.transforms import CircularTransform
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import clone_replace
+from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
@@ -121,6 +121,8 @@ class OneStep(StepData):
         The outputs that make up `states`, `state` and `report`, and those that lie on a circle.
     steer
         For each learned number, whether it enters the dynamics.
+    transformed
+        The states that are carried in the unconstrained space.
     scales
         The states that set the spread of a free variable. One Gaussian cannot follow them.
     checks
@@ -187,6 +189,7 @@ class OneStep(StepData):
                 self._carried[name] = natural
                 before = self._inputs[name] = _vector(self._shapes[name])
             self._known[model[source]] = replace([before], self._known)[0].astype(model[source].dtype)
+        self.transformed = list(self._forward)
         self.states = Layout({name: v.type.shape for name, v in self._inputs.items()})
         self.state = Layout({name: self._shapes[name] for name in self._inputs})
 
@@ -311,6 +314,13 @@ class OneStep(StepData):
         centre, *rows = evaluate({given: mean}, [carried.ravel(), *rows])
         root = np.where(sd.ravel() > 0, np.reshape(rows, (centre.size, -1)), 0) * sd.ravel()
         return centre, root @ root.T
+
+    def carry(self, name: str, values: np.ndarray) -> np.ndarray:
+        """A state's `values` (draw, ...) where it is carried, (draw, element)."""
+        if name in self._forward:
+            given, carried = self._forward[name]
+            [values] = evaluate({}, [vectorize_graph(carried, {given: pt.constant(values, dtype="float64")})])
+        return values.reshape(len(values), -1)
 
     def culprits(self, data: np.ndarray, previous: np.ndarray) -> list[str]:
         """The terms that are not finite at the prediction."""

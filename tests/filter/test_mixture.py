@@ -68,7 +68,7 @@ def test_a_mixture_is_saved_stored_and_used_live(corridor, tmp_path):
     belief = pickle.loads(pickle.dumps(live)).update({"y": y[19]})
     assert isinstance(belief, nsh.Belief)
     assert belief.log_evidence == tree["sample_stats/log_evidence"][-1]
-    np.testing.assert_array_equal(belief.components["x_mean"], tree["belief/x_mean"][-1])
+    np.testing.assert_array_equal(belief.components["x_mean"], tree["belief/x_mean"][-1].dropna("component"))
     tree.to_netcdf(tmp_path / "tree.nc", engine="h5netcdf")
     xr.testing.assert_equal(xr.load_datatree(tmp_path / "tree.nc"), tree)
 

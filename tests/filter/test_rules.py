@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import nsh_pymc as nsh
+from benchmarks import filter_starts as starts
 from benchmarks import filter_tasks as tasks
 from benchmarks import filter_traps as traps
 from benchmarks.filter_ablation import CASES, FLOORS, scored, without
@@ -58,17 +59,26 @@ MISSED_BY = {
 }
 
 
+# These act where tiles cannot, as in three dimensions. Their cases have one, to be quick, so tiles are off.
+BEYOND_TILES = "restarts", "most_restarts", "distinct", "discounts_overlaps"
+
+
+def setting(rule):
+    return without(*["tiles"] * (rule in BEYOND_TILES))
+
+
 @cache
-def usual(case):
+def usual(case, _):
     return (runs := CASES[case]()), scored(runs)
 
 
 @pytest.mark.parametrize("rule", MISSED_BY)
 def test_a_task_misses_the_rule(rule):
     case, score, factor = MISSED_BY[rule]
-    runs, before = usual(case)
-    with without(rule):
-        after = scored(runs)
+    with setting(rule):
+        runs, before = usual(case, rule in BEYOND_TILES)
+        with without(rule):
+            after = scored(runs)
     assert getattr(after, score) + FLOORS[score] > factor * (getattr(before, score) + FLOORS[score])
 
 
@@ -154,10 +164,22 @@ def temper():
     belief = GaussianSum(one.copy(), log_weight, np.zeros(2, np.int64), *rest)
 
     def survives():
-        merged(hypotheses, one, one, 2, new_merging(3, np.zeros(1, bool), allocate.RULES), belief)
+        merged(hypotheses, one, one, 2, 0, new_merging(3, np.zeros(1, bool), allocate.RULES), belief)
         return belief.mean.max() == 20
 
     return survives
+
+
+def tiles():
+    """Opposite headings that the cells cannot tell apart stay equally likely."""
+    world = starts.ring(0, steps=20)
+    return lambda: starts.scores(world, initial=(0, 3)).weight < 0.1
+
+
+def alike():
+    """Every alias of a single module of grid cells is kept, though there are more than places."""
+    world = starts.grid_cells(0, steps=20, spacings=(40,))
+    return lambda: world.run(initial=(0, 40))["sample_stats/n_components"][-1] > 12
 
 
 def wider():
@@ -166,8 +188,7 @@ def wider():
         pm.Normal("seen", pm.Normal("x", pm.Data("x_prev", 0.0), 0.1), observed=pm.Data("y", 0.0))
 
     def is_flagged():
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(allocate, "RULES", allocate.RULES._replace(tries_rivals=False))
+        with without("tries_rivals"):
             return run(model, [0] * 30 + [30])["sample_stats/lost"][-1]
 
     return is_flagged
@@ -203,15 +224,16 @@ CLAIMS = (
     temper,
     wider,
 )
-CLAIMS += splits_tails, adaptation, retreats
+CLAIMS += tiles, alike, splits_tails, adaptation, retreats
 
 
 @pytest.mark.parametrize("claim", CLAIMS)
 def test_a_claim_holds_only_with_the_rule_of_its_name(claim):
     holds = claim()
-    assert holds()
-    with without(claim.__name__):
-        assert not holds()
+    with setting(claim.__name__):
+        assert holds()
+        with without(claim.__name__):
+            assert not holds()
 
 
 def test_every_rule_has_a_test_and_can_be_switched_off():

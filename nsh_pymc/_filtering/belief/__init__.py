@@ -11,4 +11,5 @@ Read the files in this order:
 3. `laplace`: the Gaussian at one of its modes.
 4. `hypotheses`: that Gaussian's weight and moments, corrected for skew.
 5. `merge`: from hypotheses to the next belief.
+6. `tiles`: a vague belief as many narrow components.
 """

@@ -116,10 +116,11 @@ def _weigh(m: Merging, a: int, top: float) -> None:
 
 
 @kernel
-def _reduce(m: Merging, owner: np.ndarray, size: int, limit: int) -> int:
+def _reduce(m: Merging, owner: np.ndarray, size: int, limit: int, most: int) -> int:
     """Merge the first `size` members to at most `limit`, and return how many are left.
 
-    The heavier of a pair survives, and becomes the `component` of the other.
+    Up to `most` are left if no two are alike, and then the heaviest come first. The heavier of a pair
+    survives, and becomes the `component` of the other.
     """
     members, top = m.members, -np.inf
     for k in range(size):
@@ -134,6 +135,8 @@ def _reduce(m: Merging, owner: np.ndarray, size: int, limit: int) -> int:
             for k in range(size):
                 a = members[k] if m.cost[members[k]] < m.cost[a] else a
             b = m.partner[a]
+            if size <= most and m.cost[a] > m.rules.alike * (m.tempered[a] + m.tempered[b]):
+                break
         if m.log_weight[b] > m.log_weight[a]:
             a, b = b, a
         _absorb(m, a, b)
@@ -145,6 +148,10 @@ def _reduce(m: Merging, owner: np.ndarray, size: int, limit: int) -> int:
             for k in range(size):
                 if members[k] == a or m.partner[members[k]] == a or m.partner[members[k]] == b:
                     _offer(m, members[k], size)
+    for k in range(size if size > limit else 0):
+        for j in range(k + 1, size):
+            if m.log_weight[members[j]] > m.log_weight[members[k]]:
+                members[j], members[k] = members[k], members[j]
     return size
 
 
@@ -154,10 +161,14 @@ def merge(
     carried: np.ndarray,
     regime: np.ndarray,
     limit: int,
+    most: int,
     m: Merging,
     belief: GaussianSum,
 ) -> None:
-    """Make the belief, with at most `limit` components in each regime, and fill `hypotheses.component`."""
+    """Make the belief, with at most `limit` components in each regime, and fill `hypotheses.component`.
+
+    If `most` is larger, there may be that many that are not alike.
+    """
     count, owner, regimes = hypotheses.used[0], hypotheses.component, 0
     fill(0.0, m.jitter)
     for h in range(count):
@@ -174,7 +185,7 @@ def merge(
         for h in range(count):
             if regime[hypotheses.case[h]] == r:
                 m.members[size], size = h, size + 1
-        for i in range(_reduce(m, owner, size, limit)):
+        for i in range(_reduce(m, owner, size, limit, most)):
             h = m.members[i]
             belief.log_weight[k], belief.regime[k] = m.log_weight[h], r
             copy(m.mean[h], belief.mean[k])

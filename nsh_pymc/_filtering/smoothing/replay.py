@@ -61,19 +61,15 @@ def _record(engine: Engine, before: GaussianSum, data: np.ndarray) -> StepRecord
 
 def record_steps(engine: Engine, series: Series, history: History, progress: np.ndarray) -> list[StepRecord]:
     """Filter `series` one step at a time."""
-    belief, data, learned = (
-        engine.workspace.belief,
-        engine.workspace.memory.data,
-        engine.workspace.learner.columns,
-    )
+    data, learned = engine.workspace.memory.data, engine.workspace.learner.columns
     records = []
     for t in range(len(series.table)):
-        before = GaussianSum._make(getattr(belief, k)[: belief.used[0]].copy() for k in GaussianSum._fields)
+        before, engine.tiled = engine.belief(), None
         parameters = data[learned]
         engine.advance(series, history, t, t + 1)
         if engine.guard.halt[0]:
             break
-        records.append(_record(engine, before, data.copy()))
+        records.append(_record(engine, engine.tiled or before, data.copy()))
         records[-1].data[learned] = parameters
         progress += 1
     return records

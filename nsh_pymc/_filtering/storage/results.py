@@ -144,8 +144,14 @@ def _moments(labels: Labels, step: OneStep, source: History | Smoothed) -> dict[
     supports = step.cases.support
     first = next(iter(supports.values()), np.zeros(0))
     last = {k: ("value" if np.array_equal(v, first) else f"{k}_value", v) for k, v in supports.items()}
+    means, circular = (
+        labels.variables(step.report.split(source.mean), ("time",), "_mean"),
+        np.isin(step.reported, step.angles),
+    )
+    for mean, is_angle in zip(means.values(), step.report.split(circular).values(), strict=True):
+        mean.attrs |= {"period": 2 * np.pi} if is_angle.any() else {}
     return (
-        labels.variables(step.report.split(source.mean), ("time",), "_mean")
+        means
         | labels.variables(step.report.split(source.sd), ("time",), "_sd")
         | labels.variables(
             step.cases.probabilities.split(source.probabilities), ("time",), "_probability", last

@@ -10,6 +10,7 @@ from nsh_pymc._filtering.belief.joint import ChainAxes, Joint, as_target
 from nsh_pymc._filtering.belief.laplace import new_laplace
 from nsh_pymc._filtering.belief.merge import new_merging
 from nsh_pymc._filtering.belief.mixture import Dynamics, GaussianSum
+from nsh_pymc._filtering.belief.tiles import most_tiles
 from nsh_pymc._filtering.learning.em import COUPLED, Learner
 from nsh_pymc._filtering.pinned import pin
 from nsh_pymc._filtering.rules import RULES, Rules
@@ -31,6 +32,7 @@ _WHOLE = {
     "memory.time",
     "memory.hold",
     "memory.non_gaussian",
+    "memory.vague",
     "belief.used",
     "belief.regime",
     "learner.steps",
@@ -56,7 +58,7 @@ class Options(NamedTuple):
 class Sizes(NamedTuple):
     """The counts of numbers in the carried state, in what the model reads for it, in w and in a row.
 
-    Then those of learned parameters and, at most, of components and hypotheses.
+    Then those of learned parameters and, at most, of components, tiles and hypotheses.
     """
 
     carried: int
@@ -65,6 +67,7 @@ class Sizes(NamedTuple):
     row: int
     learned: int
     components: int
+    tiles: int
     hypotheses: int
 
 
@@ -79,6 +82,7 @@ def sizes_of(step: OneStep, options: Options) -> Sizes:
             slices = _SLICE_ROOM * min(_DIMENSIONS_AT_FULL_ROOM / position, 1) ** 2
             hypotheses *= 2 + Rules().restarts * (step.offsets < position)
             hypotheses += components * max(int(slices), _FEWEST_SLICES) + MOST_SLICES
+    tiles = most_tiles(step.states.size) if options.components > 1 and cases == 1 else 0
     return Sizes(
         carried=step.states.size,
         inputs=inputs,
@@ -86,17 +90,18 @@ def sizes_of(step: OneStep, options: Options) -> Sizes:
         row=step.outputs + step.offsets + inputs,
         learned=step.learned.size,
         components=components,
-        hypotheses=hypotheses,
+        tiles=tiles,
+        hypotheses=hypotheses + 2 * tiles,
     )
 
 
 def new_state(step: OneStep, sizes: Sizes) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """All that lasts from step to step: one vector, and its parts by the names that saved filters use."""
-    c, d, p, k = sizes.carried, sizes.position, sizes.learned, sizes.components
+    c, d, p, k = sizes.carried, sizes.position, sizes.learned, max(sizes.components, sizes.tiles)
     coupled = (p * (p <= COUPLED),) * 2
     groups: dict[str, dict[str, tuple[int, ...]]] = {
         "memory": {"data": (step.data.size,), "last": (step.values,)}
-        | dict.fromkeys(("time", "step_size", "correlation", "hold", "non_gaussian"), (1,)),
+        | dict.fromkeys(("time", "step_size", "correlation", "hold", "non_gaussian", "vague"), (1,)),
         "belief": {"used": (1,), "log_weight": (k,), "regime": (k,), "mean": (k, c), "factor": (k, c, c)}
         | {"axes": (k, d, d), "score": (k, p), "tangent": (k, d - step.offsets, p)},
         "chain": {"z": (d,)},
@@ -163,6 +168,7 @@ def new_workspace(
         raw=options.raw,
         decoder=DECODERS.index(options.decoder),
         components=options.components,
+        places=sizes.components,
         auto=options.auto,
         values=step.values,
         carried=step.carried,

@@ -6,12 +6,20 @@ Those that are not Gaussian are then split into slices.
 
 import numpy as np
 
-from nsh_pymc._filtering.belief.hypotheses import GAUSSIAN, discount_overlaps, heaviest, squared_distance
+from nsh_pymc._filtering.belief.hypotheses import (
+    GAUSSIAN,
+    Hypotheses,
+    discount_overlaps,
+    heaviest,
+    move,
+    squared_distance,
+)
 from nsh_pymc._filtering.belief.laplace import FOUND, IMPOSSIBLE
 from nsh_pymc._filtering.matrices import copy_rows, fill
+from nsh_pymc._filtering.update.lost import THRESHOLD
 from nsh_pymc._filtering.update.modes import find_second_mode, note_search, usual_effort
 from nsh_pymc._filtering.update.refine import fit_hypothesis, refine
-from nsh_pymc._filtering.update.workspace import Workspace
+from nsh_pymc._filtering.update.workspace import TOO_VAGUE, Workspace
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import copy
 
@@ -50,11 +58,11 @@ def _add_modes(workspace: Workspace, h: int, rng: np.random.Generator) -> None:
     """Look beyond hypothesis `h`, which was the last to be fitted."""
     hypotheses, search, joint = workspace.hypotheses, workspace.search, workspace.joint
     rules = workspace.rules
-    offsets, restarts = joint.argument.size - joint.mean.size, 0
-    if len(joint.tangent) and hypotheses.non_gaussianity[h] > GAUSSIAN:
-        shares = len(workspace.belief.mean) // workspace.belief.used[0]  # Unused components give theirs.
-        if workspace.fit.narrowed[0] or (shares > 1 and hypotheses.non_gaussianity[h] > rules.gross):
-            restarts = min(rules.restarts * shares, rules.most_restarts)
+    offsets, departure = joint.argument.size - joint.mean.size, hypotheses.non_gaussianity[h]
+    shares = workspace.plan.places // workspace.belief.used[0]  # Unused places give theirs. Tiles need none.
+    is_doubtful = workspace.fit.narrowed[0] or (shares > 1 and departure > rules.gross)
+    restarts = min(rules.restarts * shares, rules.most_restarts)
+    restarts *= len(joint.tangent) > 0 and departure > GAUSSIAN and is_doubtful
     lines = _DRAWS * usual_effort(search)
     values, n_evals, k = workspace.plan.values, workspace.chain.n_evals, hypotheses.parent[h]
     if find_second_mode(joint, workspace.fit, search, values, lines, n_evals, rng) > -np.inf:
@@ -68,8 +76,18 @@ def _add_modes(workspace: Workspace, h: int, rng: np.random.Generator) -> None:
 
 
 @kernel
+def _drop_hopeless(hypotheses: Hypotheses) -> None:
+    """Drop those that are as unlikely as a state that the filter has lost."""
+    floor = hypotheses.log_weight[heaviest(hypotheses.log_weight, hypotheses.used[0])] - THRESHOLD
+    for h in range(hypotheses.used[0] - 1, -1, -1):
+        if hypotheses.log_weight[h] < floor:
+            hypotheses.used[0] -= 1
+            move(hypotheses, hypotheses.used[0], h)
+
+
+@kernel
 def expand(workspace: Workspace, rng: np.random.Generator) -> int:
-    """Fill `workspace.hypotheses`. Return FOUND, or why there is no hypothesis."""
+    """Fill `workspace.hypotheses`. Return FOUND, TOO_VAGUE, or why there is no hypothesis."""
     memory, belief, hypotheses = workspace.memory, workspace.belief, workspace.hypotheses
     hypotheses.used[0], failure, needed = 0, IMPOSSIBLE, -np.inf
     rules = workspace.rules
@@ -92,7 +110,14 @@ def expand(workspace: Workspace, rng: np.random.Generator) -> int:
         return failure
     if needed > hypotheses.log_weight[heaviest(hypotheses.log_weight, hypotheses.used[0])] - rules.negligible:
         memory.hold[0] = max(memory.hold[0], rules.hold)
+    may_tile = (
+        rules.tiles and memory.vague[0] and belief.used[0] == 1 and len(belief.mean) > workspace.plan.places
+    )
+    if may_tile and (needed > -np.inf or (workspace.fit.angles.size and workspace.fit.narrowed[0])):
+        return TOO_VAGUE
     refine(workspace, rng)
     if rules.discounts_overlaps:
         discount_overlaps(hypotheses, workspace.search.jump)
+    if belief.used[0] > workspace.plan.places:
+        _drop_hopeless(hypotheses)
     return FOUND

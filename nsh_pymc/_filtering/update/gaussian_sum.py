@@ -110,18 +110,22 @@ def _report_components(
     hypotheses: Hypotheses, belief: GaussianSum, shown: np.ndarray, angles: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out` (component, number) in the user's own units."""
-    size = shown.size
+    size, last = shown.size, len(out) - 1
+    for k in range(belief.used[0]):
+        out[min(k, last), 0] += np.exp(belief.log_weight[k])
+    pooled = np.log(out[last, 0])
     for second_moment in (False, True):
         for h in range(hypotheses.used[0]):
-            k = hypotheses.component[h]
-            share = np.exp(hypotheses.log_weight[h] - belief.log_weight[k])
+            k = min(hypotheses.component[h], last)
+            is_pooled = k == last < belief.used[0] - 1
+            share = np.exp(hypotheses.log_weight[h] - (pooled if is_pooled else belief.log_weight[k]))
             for i in range(size):
                 if second_moment:
                     out[k, 2 + size + i] += share * _variance(hypotheses, h, shown[i], out[k, 2 + i])
                 else:
                     out[k, 2 + i] += share * hypotheses.mean[h, shown[i]]
-    for k in range(belief.used[0]):
-        out[k, 0], out[k, 1] = np.exp(belief.log_weight[k]), belief.regime[k]
+    for k in range(min(belief.used[0], len(out))):
+        out[k, 1] = belief.regime[k]
         for i in range(size):
             out[k, 2 + size + i] = np.sqrt(out[k, 2 + size + i])
             for j in range(angles.size):
@@ -198,19 +202,22 @@ def _advance(
         if plan.auto:
             competing = _competing(rules.distinct, hypotheses, best, plan.values, draws.mean)
             memory.hold[0] = max(memory.hold[0] - 1, rules.hold * competing)
+        is_tiled = belief.used[0] > plan.places
+        memory.hold[0] = max(memory.hold[0], rules.hold * is_tiled)
         limit = plan.components if memory.hold[0] else 1
-        merge(hypotheses, plan.carried, dynamics.regime, limit, merging, belief)
+        merge(hypotheses, plan.carried, dynamics.regime, limit, len(belief.mean) * is_tiled, merging, belief)
+        memory.vague[0] &= belief.used[0] == 1
         carry_scores(
             1.0 if task == FITTING else rules.score_memory, hypotheses, plan.carried, draws.mean, belief
         )
         _report_components(hypotheses, belief, plan.shown, fit.angles, history.components[:, t])
-        if task <= SCORING:
+        if task <= SCORING and not is_tiled:
             set_case(dynamics, best_regime, hypotheses.case[best], memory.data)
             history.lost[t] = observe(detector, hypotheses, belief, dynamics, joint, plan.carried, n_evals)
         history.n_components[t], history.n_evals[t], n_evals[0] = belief.used[0], n_evals[0], 0
         if history.lost[t] and memory.non_gaussian[0] and plan.carried.size:
             memory.hold[0] = workspace.rules.hold
-            admit_rival(detector, belief, hypotheses.component[best])
+            admit_rival(detector, belief, hypotheses.component[best], plan.places)
         if plan.decoder != GRADIENT and task != FITTING:
             fill(0.0, draws.mean)
             for k in range(len(draws.rows)):

@@ -118,7 +118,7 @@ def observe(
 
 
 @kernel
-def admit_rival(detector: LossDetector, belief: GaussianSum, like: int) -> None:
+def admit_rival(detector: LossDetector, belief: GaussianSum, like: int, places: int) -> None:
     """If it leads, add a component at the rival, as if one step in e^THRESHOLD were a jump.
 
     The component is shaped `like` another. Where there is room for only one, that one moves.
@@ -127,7 +127,7 @@ def admit_rival(detector: LossDetector, belief: GaussianSum, like: int) -> None:
     if log_odds <= 0 or not detector.rules.admits_rivals:
         return
     detector.lead[0] = 0.0
-    if k == len(belief.mean):
+    if k >= places:
         for i in range(
             detector.rival.size
         ):  # Nothing would bring it back from a flat likelihood further out.

@@ -240,7 +240,7 @@ def _advance(
             history.lost[t] = observe(detector, hypotheses, belief, dynamics, joint, plan.carried, n_evals)
         if history.lost[t] and memory.non_gaussian[0] and len(joint.tangent) and not plan.raw:
             memory.hold[0] = workspace.rules.hold * plan.auto
-            admit_rival(detector, belief, 0)
+            admit_rival(detector, belief, 0, plan.places)
         history.n_evals[t], n_evals[0] = n_evals[0], 0
         finish(plan, memory, learner, draws, fit.angles, log_evidence, history, t)
     return FOUND

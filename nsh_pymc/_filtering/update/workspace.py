@@ -23,6 +23,9 @@ from nsh_pymc._native.target import Target
 HANDED_OVER = -1
 """What a loop returns when the other one is to go on. Otherwise it returns the status of its last fit."""
 
+TOO_VAGUE = -2
+"""What the mixture's loop returns when the belief is to be tiled before this step."""
+
 TRACKING, SCORING, FITTING, FORECASTING = range(4)
 """The tasks. Only the first learns, and only the first two notice being lost. `FITTING` makes no draws, so
 that the evidence is a smooth function of the parameters, and it records the scores.
@@ -33,9 +36,10 @@ class Plan(NamedTuple):
     """What stays fixed.
 
     The step is `step_size` or, if `adaptive`, at most that. A `raw` chain moves in the model's own units.
-    The belief has at most `components` in each regime or, if `auto`, one while that is enough. `values`,
-    `carried`, `shown` and `reported` are as in `OneStep`. `observed` are the data's columns without which the
-    evidence is 1. The loops stop between steps once `halt` is set. `task` changes only between calls.
+    The belief has at most `components` in each regime or, if `auto`, one while that is enough. With a rival
+    that makes `places`, which only tiles exceed. `values`, `carried`, `shown` and `reported` are as in
+    `OneStep`. `observed` are the data's columns without which the evidence is 1. The loops stop between steps
+    once `halt` is set. `task` changes only between calls.
     """
 
     target: Target
@@ -44,6 +48,7 @@ class Plan(NamedTuple):
     raw: bool
     decoder: int
     components: int
+    places: int
     auto: bool
     values: int
     carried: np.ndarray
@@ -58,7 +63,8 @@ class Memory(NamedTuple):
     """The model's data, the count of steps, the step size, the lag-1 correlation and the last draw.
 
     `hold` counts down the steps left to the mixture. `non_gaussian` says that a step ever was, without which
-    no hypothesis can have been lost.
+    no hypothesis can have been lost. The belief may be `vague` if it was so at first or a step had no
+    observation, until it has several components.
     """
 
     data: np.ndarray
@@ -68,6 +74,7 @@ class Memory(NamedTuple):
     last: np.ndarray
     hold: np.ndarray
     non_gaussian: np.ndarray
+    vague: np.ndarray
 
 
 class Workspace(NamedTuple):
@@ -93,9 +100,9 @@ class Workspace(NamedTuple):
 class History(NamedTuple):
     """The results, with time first.
 
-    `components` (component, time, number) is the exception, so that unused ones take no memory. Its numbers
-    are the weight, the regime, and then the state's means and sds. `learned` and `scores` have no columns
-    unless they are wanted.
+    `components` (component, time, number) is the exception, so that unused ones take no memory. The last
+    pools any that have no place. Its numbers are the weight, the regime, and then the state's means and sds.
+    `learned` and `scores` have no columns unless they are wanted.
     """
 
     draws: np.ndarray
@@ -144,4 +151,5 @@ def finish(
     for i in range(plan.observed.size):
         blind &= np.isnan(memory.data[plan.observed[i]])
     history.log_evidence[t] = 0.0 if blind else log_evidence
+    memory.vague[0] |= blind
     memory.time[0] += 1

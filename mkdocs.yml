@@ -22,6 +22,7 @@ nav:
       - A hierarchical model: examples/hierarchical.md
       - Three psychometric curves: examples/psychometric.md
       - A recording: examples/recording.md
+      - A GLM-HMM: examples/glm-hmm.md
   - Research:
       - Circuits: circuits.md
       - Papers: papers.md

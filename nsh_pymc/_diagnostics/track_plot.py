@@ -59,6 +59,12 @@ def _channels(ax: Any, array: xr.DataArray, name: str, unit: str, **style: Any) 
         ax.locator_params(axis="y", integer=True)
 
 
+def _on_circle(angles: np.ndarray) -> np.ndarray:
+    """Within half a turn of 0, with a gap wherever a line would cross the figure."""
+    angles = (angles + np.pi) % (2 * np.pi) - np.pi
+    return np.where(np.abs(np.diff(angles, prepend=angles[:1])) > np.pi, np.nan, angles)
+
+
 def _band(ax: Any, mean: xr.DataArray, sd: Any, colour: str, label: str) -> None:
     ax.plot(mean["time"], mean, color=colour, linewidth=1, label=label)
     ax.fill_between(mean["time"], mean - 2 * sd, mean + 2 * sd, color=colour, alpha=0.2, linewidth=0)
@@ -68,6 +74,9 @@ def _continuous(ax: Any, tree: Any, name: str, index: tuple[int, ...]) -> None:
     for group, colour in (("filtered", COLOURS[0]), ("smoothed", COLOURS[2])):
         if group in tree.children:
             mean, sd = (tree[group][f"{name}_{part}"][:, *index] for part in ("mean", "sd"))
+            if "period" in tree["filtered"][f"{name}_mean"].attrs:
+                mean = mean.copy(data=_on_circle(mean.values))
+                ax.set_ylim(-np.pi, np.pi)
             _band(ax, mean, sd, colour, f"{group} ± 2 sd")
     belief = _group(tree, "belief")
     if f"{name}_mean" in belief:
@@ -161,6 +170,7 @@ def plot_track(
             continue
         _continuous(ax, thin, name, index)
         if true is not None:
+            true = _on_circle(true) if "period" in filtered[f"{name}_mean"].attrs else true
             ax.plot(time, true, color="black", linewidth=0.8, label="true value")
         ax.set_ylabel(label, parse_math=False)
     for (key, label, index), ax in zip(learned, rows, strict=False):

@@ -19,11 +19,12 @@ _THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 class Series(NamedTuple):
-    """Arrays (time, ...) by name, the steps' labels, and the columns that nothing read."""
+    """Arrays (time, ...) by name, the steps' labels, the columns that nothing read, and each step's trial."""
 
     arrays: dict[str, np.ndarray]
     time: np.ndarray
     unused: list[str]
+    trial: np.ndarray
 
 
 def read(
@@ -35,6 +36,7 @@ def read(
     separator: str | None,
     decimal: str | None,
     date_format: str | None,
+    trials: str | None = None,
 ) -> Series:
     """Each of `shapes` that has columns, which `observations` must. The keywords are the study's settings."""
     cells, separator = _cells(path, separator, decimal)
@@ -51,7 +53,7 @@ def read(
             f"{path}, line {blank.idxmax()} is empty. Delete it, or write NaN if nothing was observed."
         )
     used = list(dict.fromkeys(column for own in chosen.values() for column in own))
-    clock = _time_column(path, cells, columns)
+    clock = [] if trials else _time_column(path, cells, columns)  # Each trial may start its clock again.
     text = cells[list(dict.fromkeys([*used, *clock]))]
     text = text.mask(text.map(str.lower).isin(_MISSING), "")
     numbers = _numbers(path, text, separator, decimal)
@@ -61,6 +63,16 @@ def read(
             f"{path}, line {text.index[row]}: {used[index]} is {text.iat[row, index]!r}. Write a plain "
             "number, with the file's one decimal mark and no mark for thousands, or leave the cell empty."
         )
+    for row, index in np.argwhere(np.isinf(numbers[used].to_numpy(float))):
+        raise InputError(
+            f"{path}, line {text.index[row]}: {used[index]} is infinite. Correct it, or leave the cell empty."
+        )
+    for column in (c for name in observations for c in chosen[name] if numbers[c].isna().all()):
+        raise InputError(
+            f"{path} has no observation in the column {column}. Fill it, or take it out of the model."
+        )
+    trial = _trials(path, cells, trials) if trials else np.zeros(len(cells), int)
+    used += _matches(trials, header) if trials else []
     time = read_times(path, text[clock[0]], numbers[clock[0]], date_format) if clock else None
     used += [] if time is None else clock
     return Series(
@@ -71,6 +83,7 @@ def read(
         },
         np.arange(len(cells)) if time is None else time,
         [column for column in header if column and column not in used],
+        trial,
     )
 
 
@@ -133,6 +146,19 @@ def _check_single(path: str, chosen: Sequence[str], header: list[str]) -> None:
     for column in chosen:
         if (count := header.count(column)) != 1:
             raise InputError(f"{path} has {count} columns called {column!r}. Its columns are {header}.")
+
+
+def _trials(path: str, cells: pd.DataFrame, name: str) -> np.ndarray:
+    """Each row's trial, counted from 0."""
+    _check_single(path, (found := _matches(name, cells.columns.tolist()) or [name]), cells.columns.tolist())
+    labels = cells[found[0]]
+    begins = labels != labels.shift()
+    if (wrong := (labels == "") | (begins & labels.duplicated())).any():
+        raise InputError(
+            f"{path}, line {wrong.idxmax()}: {found[0]} is {labels[wrong.idxmax()]!r}. Give every row its "
+            "trial's label, and keep each trial's rows together."
+        )
+    return begins.to_numpy().cumsum() - 1
 
 
 def _time_column(path: str, cells: pd.DataFrame, columns: Mapping[str, Sequence[str]]) -> list[str]:

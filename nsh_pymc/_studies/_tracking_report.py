@@ -30,11 +30,15 @@ def plot(dataset: xr.Dataset) -> Figure:
         "learned": _by_element(learned, {"mean": ""}),
         "learned_se": _by_element(learned, {"sd": ""}) if learned["sd"].notnull().any() else {},
     }
+    for label in dataset["element"].values[dataset["is_angle"].values] if "is_angle" in dataset else ():
+        groups["filtered"][f"{label}_mean"].attrs = {"period": 2 * np.pi}
     if "lost" in dataset:
         groups["sample_stats"] = {"lost": dataset["lost"]}
         groups["belief"] = _by_element(states, {"component_mean": "_mean"}) | {"weight": dataset["weight"]}
         groups["observed_data"] = {"data": dataset["observed"]} if dataset.sizes["channel"] else {}
     tree = xr.DataTree.from_dict({name: xr.Dataset(group) for name, group in groups.items() if group})
+    if "trial" in dataset:
+        tree["filtered"].coords["trial"] = dataset["trial"]
     truths = {k: v for k, v in _by_element(states, {"truth": ""}).items() if v.notnull().any()}
     return plot_track(tree, truths, var_names=states["element"].values.tolist())
 
@@ -56,6 +60,8 @@ def _scores(own: xr.Dataset) -> list[list[str]]:
     for prefix, name in _ESTIMATES.items():
         if f"{prefix}mean" in own:
             error = abs(own[f"{prefix}mean"] - own["truth"]).dropna("time")
+            if own.get("is_angle", False):
+                error = abs((error + np.pi) % (2 * np.pi) - np.pi)
             if error.size:
                 inside = error <= norm.ppf((1 + _LEVEL) / 2) * own[f"{prefix}sd"][own["truth"].notnull()]
                 errors = _cells(float((error**2).mean()) ** 0.5, float(error.median()))
@@ -85,4 +91,7 @@ def tables(dataset: xr.Dataset) -> str:
         if f"{prefix}log_evidence" in dataset
     }
     rows = [[name, f"{total:,.1f}", *_cells(total / dataset.sizes["time"])] for name, total in totals.items()]
+    if "held_out" in dataset and (count := int(dataset["held_out"].sum())):
+        total = float(dataset["log_evidence"][dataset["held_out"]].sum())
+        rows.append([f"filtered, the {count:,} steps held out", f"{total:,.1f}", *_cells(total / count)])
     return text + (table(["estimate", "log evidence", "for each step"], rows) if rows else "")

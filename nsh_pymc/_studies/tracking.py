@@ -45,8 +45,24 @@ def _prepare(settings: dict[str, Any]) -> tuple[pm.Model, dict[str, str], _serie
         if unknown := [name for name in settings[key] if name not in known]:
             raise InputError(f"{key} names {unknown[0]}, but the choices are {', '.join(known)}.")
     observations = [name for name in observed_data(model) if name in shapes]
-    layout = {key: settings[key] for key in ("columns", "separator", "decimal", "date_format")}
-    return model, previous, _series.read(path, shapes, observations, **layout)
+    layout = {key: settings[key] for key in ("columns", "separator", "decimal", "date_format", "trials")}
+    if settings["fit"] and not settings["learn"]:
+        raise InputError("fit has nothing to fit. Name the model's parameters, as in `learn: [noise_sd]`.")
+    series = _series.read(path, shapes, observations, **layout)
+    if _held_out(series.trial, settings["held_out"]).all():
+        raise InputError(f"held_out is {settings['held_out']}, which leaves none of {path} for training.")
+    return model, previous, series
+
+
+def _held_out(trial: np.ndarray, share: float) -> np.ndarray:
+    """Whether each step is in this last `share` of the trials or, if there is only one, of its steps."""
+    unit = trial if trial[-1] else np.arange(trial.size)
+    return unit > unit[-1] - np.ceil(round(share * (unit[-1] + 1), 6))
+
+
+def _by_trial(arrays: dict[str, np.ndarray], trial: np.ndarray) -> list[dict[str, np.ndarray]]:
+    """The first `trial.size` steps."""
+    return [{k: v[: trial.size][trial == number] for k, v in arrays.items()} for number in np.unique(trial)]
 
 
 def check(settings: dict[str, Any]) -> None:
@@ -88,24 +104,39 @@ def _baseline(tracker: Any, filtered: Any, states: list[str], arrays: dict[str, 
 
 
 def run(*, seed: int, **settings: Any) -> xr.Dataset:
-    model, previous, (arrays, time, unused) = _prepare(settings)
+    model, previous, (arrays, time, unused, trial) = _prepare(settings)
     paths = {"truth": _elements({name: arrays.pop(name) for name in previous if name in arrays})}
     options: dict[str, Any] = {key: settings[key] for key in _OPTIONS} | {"random_seed": seed}
     initial = {k: (v["mean"], v["sd"]) if isinstance(v, dict) else v for k, v in settings["initial"].items()}
+    held_out, fit = _held_out(trial, settings["held_out"]), xr.Dataset(attrs={"warnings": ""})
     try:
         tracker = nsh.Filter(model, previous, initial=initial, **options)
-        tree = (tracker.smooth if settings["smooth"] else tracker.run)(arrays, progressbar=False)
+        if settings["fit"]:
+            fit = tracker.fit(_by_trial(arrays, trial[~held_out]), progressbar=False)
+            pm.set_data({name: fit[_key(name)].data for name in settings["learn"]}, model)
+            options["learn"] = []
+            tracker = nsh.Filter(model, previous, initial=initial, **options)
+        data = _by_trial(arrays, trial) if settings["trials"] else arrays
+        tree = (tracker.smooth if settings["smooth"] else tracker.run)(data, progressbar=False)
     except ValueError as error:
         raise InputError(f"{settings['model']} on {settings['data']}: {error}") from error
     keys = [*map(_key, dict.fromkeys([*previous, *(v.name for v in model.free_RVs + model.deterministics)]))]
     paths |= _moments(tree["filtered"], keys)
     states, statistics, notes = list(paths["mean"]), tree["sample_stats"], tree["filtered"].warnings
-    for part, group in (("mean", "learned"), ("sd", "learned_se")) if settings["learn"] else ():
+    for part, group in (("mean", "learned"), ("sd", "learned_se")) if options["learn"] else ():
         paths[part] |= _elements({str(k): v.data for k, v in tree[group].items()})
+    for part, suffix in (("mean", ""), ("sd", "_se")) if settings["fit"] else ():
+        fitted = {k: fit[k + suffix].data for k in map(_key, settings["learn"])}
+        paths[part] |= _elements({k: np.repeat(v[None], len(time), axis=0) for k, v in fitted.items()})
+    notes = f"{fit.warnings} {notes}"
+    circular = {
+        k: tree["filtered"][f"{k}_mean"].data for k in keys if "period" in tree["filtered"][f"{k}_mean"].attrs
+    }
     if settings["smooth"]:
         paths |= _moments(tree["smoothed"], keys, "smoothed_")
     series = {key: statistics[key].data for key in ("acceptance_rate", "log_evidence", "lost")}
     series["n_evals"] = statistics["n_evals"].data.sum(axis=(0, 1))
+    series |= {"trial": trial, "held_out": held_out}
     if settings["baseline"] and settings["propagate"]:
         try:
             plain = _baseline(nsh.Filter(model, previous, **options), tree["filtered"], [*previous], arrays)
@@ -114,6 +145,7 @@ def run(*, seed: int, **settings: Any) -> xr.Dataset:
         except ValueError as error:
             notes += f" There is no baseline: {error}"
 
+    angles = _elements(circular)
     labels, belief, blank = list(paths["mean"]), tree["belief"], np.full(len(time), np.nan)
     weight = belief["weight"].data
     means = {k: belief[f"{k}_mean"].data for k in keys if f"{k}_mean" in belief}
@@ -126,6 +158,7 @@ def run(*, seed: int, **settings: Any) -> xr.Dataset:
     }
     variables |= {key: ("time", values) for key, values in series.items()} | {
         "is_learned": ("element", [label not in states for label in labels]),
+        "is_angle": ("element", [label in angles for label in labels]),
         "weight": (("time", "component"), weight),
         "component_mean": (
             ("element", "time", "component"),

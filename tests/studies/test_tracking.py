@@ -1,5 +1,7 @@
 """A user's own model and series."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -63,6 +65,55 @@ def test_smoothing_and_the_baseline_are_scored(own):
     tables = tracking.tables(dataset)
     assert all(f"{error:.4g}" in tables for error in errors) and "coverage of 90%" in tables
     assert [ax.get_ylabel() for ax in tracking.plot(dataset).axes] == ["observed", "level", "gauge_sd"]
+
+
+def test_trials_are_fitted_and_the_last_are_held_out(own):
+    rng = np.random.default_rng(0)
+    flow = rng.normal(1120 + rng.normal(0, 38, (10, 40)).cumsum(axis=1), 60)
+    flow[8:] += rng.normal(0, 200, (2, 40))  # These would spoil the fit.
+    rows = "".join(f"run {k},{t},{flow[k, t]}\n" for k, t in np.ndindex(flow.shape))
+    keys = {"trials": "run", "held_out": 0.2, "fit": True, "learn": ["gauge_sd"], "baseline": False}
+    dataset = tracking.run(**own(f"Run,time,flow\n{rows}".encode(), **keys))
+    fitted = dataset.sel(element="gauge_sd")
+    assert np.ptp(fitted["mean"].data) == 0 and abs(fitted["mean"][0] - 60) < 4 * fitted["sd"][0] < 20
+    np.testing.assert_array_equal(dataset["held_out"], dataset["trial"] >= 8)
+    np.testing.assert_allclose(
+        dataset["sd"].sel(element="level")[::40], dataset["sd"].sel(element="level")[0]
+    )
+    assert f"80 steps held out | {dataset['log_evidence'][320:].sum():,.1f}" in tracking.tables(dataset)
+    assert "new trial" in tracking.plot(dataset).axes[1].get_legend_handles_labels()[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "message"),
+    [
+        (b"flow,note\n,a\n,b", {}, "no observation in the column flow"),
+        (b"flow\n1\ninf", {}, "line 3: flow is infinite"),
+        (b"flow,run\n1,a\n2,b\n3,a", {"trials": "run"}, "line 4: run is 'a'"),
+        (b"flow\n1\n2", {"trials": "run"}, "0 columns called 'run'"),
+        (b"flow\n1\n2", {"fit": True}, "nothing to fit"),
+        (b"flow\n1\n2", {"held_out": 0.9}, "none of .* for training"),
+    ],
+)
+def test_what_cannot_be_tracked_is_named_before_any_job(own, content, keys, message):
+    with pytest.raises(ValueError, match=message):
+        tracking.check(own(content, **keys))
+
+
+def test_an_angle_is_scored_and_drawn_on_the_circle(own, tmp_path):
+    (tmp_path / "ring.py").write_text(
+        "import pymc as pm\n"
+        "def build_model():\n"
+        "    with pm.Model() as model:\n"
+        "        x = pm.VonMises('x', pm.Data('x_prev', 0.0), 20)\n"
+        "        pm.VonMises('seen', x, 200, observed=pm.Data('y', 0.0))\n"
+        "    return model\n"
+    )
+    rows = "".join(f"{np.angle(np.exp(1j * angle))},{angle}\n" for angle in 0.1 * np.arange(100))
+    dataset = tracking.run(**own(f"y,x\n{rows}".encode(), model=str(tmp_path / "ring.py"), baseline=False))
+    assert float(re.findall(r"filtered *\| *([\d.e-]+)", tracking.tables(dataset))[0]) < 0.05
+    for line in tracking.plot(dataset).axes[1].lines:
+        assert np.nanmax(np.abs(np.diff(line.get_ydata()))) < 0.2
 
 
 def test_a_discrete_state_is_tracked(own, tmp_path):

@@ -40,6 +40,16 @@ properties:
     type: object
     additionalProperties: {type: array, items: {type: string}, minItems: 1}
     default: {}
+  trials:
+    description: The column that labels each row's trial. The filter starts afresh at each.
+    type: [string, "null"]
+    default: null
+  held_out:
+    description: The last share of the trials, or of the steps of one series, that is scored but not fitted.
+    type: number
+    minimum: 0
+    exclusiveMaximum: 1
+    default: 0
   previous:
     description: For each state, the pm.Data of its previous value. By default a state x has x_prev.
     type: object
@@ -92,6 +102,10 @@ properties:
     items: {type: string}
     uniqueItems: true
     default: []
+  fit:
+    description: Whether to fit them by passes over the training data instead, and then hold them fixed.
+    type: boolean
+    default: false
   learning_rate:
     description: A multiplier of the size of their steps.
     type: number

@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytest
 import xarray as xr
 from scipy.special import ndtri
 
 import nsh_pymc as nsh
-from benchmarks import calibration, honesty
+from benchmarks import calibration, hard_targets, honesty
 
 QUIET = {"random_seed": 1, "progressbar": False}
 
@@ -89,6 +90,25 @@ def test_the_neck_of_a_funnel_that_the_graph_does_not_show(size, layer):
         tree = sampler.sample(random_seed=seed, progressbar=False)
         assert layer in tree["posterior"].attrs["transport"]
         assert honesty.worst_error(tree, {"v": 3 * ndtri(honesty.LEVELS)}) < honesty.LIMIT
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_a_hierarchy_of_labelled_tensors_is_read(target, is_centred):
+    with pm.Model(coords={"school": range(8)}):
+        mu, tau = pmd.Normal("mu", 0, 5), pmd.HalfCauchy("tau", 5)
+        theta = (
+            pmd.Normal("x", mu, tau, dims="school")
+            if is_centred
+            else mu + tau * pmd.Normal("x", dims="school")
+        )
+        errors, seen = (
+            pmd.as_xtensor(own, dims="school") for own in (hard_targets.ERRORS, hard_targets.EFFECTS)
+        )
+        pmd.Normal("y", theta, errors, observed=seen)
+        tree = nsh.sample(**QUIET)
+    quantiles = target("centred eight schools")[1]
+    assert "conditional standardisation of x" in tree["posterior"].attrs["transport"]
+    assert honesty.verdict(tree, {name: quantiles[name] for name in ("mu", "tau")}) == "right, silent"
 
 
 def test_starts_hundreds_of_sds_away(target):

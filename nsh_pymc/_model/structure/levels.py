@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
+from nsh_pymc._compiler.evaluate import lowered
 from nsh_pymc._compiler.native import Native
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.non_centred import clients_of
@@ -40,9 +41,10 @@ def _compile(density: Density, graphs: list[Any], count: int) -> tuple[Native, n
     values = [
         x[a:b].reshape(density.shapes[v.name]) for v, a, b in zip(parents, ends, ends[1:], strict=False)
     ]
-    [slots] = graph_replace(
-        flat, {v: value.astype(v.dtype) for v, value in zip(parents, values, strict=True)}
-    )
+    plain = [value.type() for value in values]  # Lowering copies every node but the inputs.
+    typed = {v: v.type.filter_variable(own.astype(v.dtype)) for v, own in zip(parents, plain, strict=True)}
+    flat = lowered(graph_replace(flat, typed))
+    [slots] = graph_replace(flat, dict(zip(plain, values, strict=True)), strict=False)
     gradients: Any = values and pytensor.grad(
         None, values, known_grads={slots: x[ends[-1] :]}, disconnected_inputs="ignore"
     )

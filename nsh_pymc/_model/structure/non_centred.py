@@ -102,6 +102,7 @@ def use_of(
             axes = None
         elif isinstance(scalar_op, ps.Mul) or (isinstance(scalar_op, ps.TrueDiv) and node.inputs[0] is at):
             for other in others:
+                other = pt.as_tensor(other, allow_xtensor_conversion=True)
                 factor = other if isinstance(scalar_op, ps.Mul) else 1 / other
                 if (gain := _gain(reader, rv, factor, axes, shape)) is not None:
                     use = use._replace(gain=gain if use.gain is None else use.gain * gain)

@@ -8,6 +8,8 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import LogTransform
 from pytensor.graph.basic import Variable
 from pytensor.tensor.variable import TensorVariable
+from pytensor.xtensor.rewriting.utils import lower_aligned
+from pytensor.xtensor.vectorization import XRV
 
 from nsh_pymc._model.structure.non_centred import MOST_CORRELATED, Clients, Use, use_of
 from nsh_pymc._model.structure.slots import Reader, Slots
@@ -66,11 +68,13 @@ class Effects(NamedTuple):
 
 
 def _kind(rv: Variable) -> str:
-    return type(rv.owner.op).__name__
+    return type(rv.owner.op.core_op if isinstance(rv.owner.op, XRV) else rv.owner.op).__name__
 
 
 def _parameters(rv: Any) -> list[Any]:
-    return list(rv.owner.op.dist_params(rv.owner))
+    """As plain tensors that broadcast against the variable, also for one of `pymc.dims`."""
+    given = list(rv.owner.op.dist_params(rv.owner))
+    return [lower_aligned(own, rv.dims) for own in given] if isinstance(rv.owner.op, XRV) else given
 
 
 def _law(rv: TensorVariable) -> _Law | None:
@@ -180,6 +184,11 @@ def read_effects(reader: Reader, clients: Clients, slots: Slots, rv: Any) -> Eff
     """A free variable as effects; None if it is of no known kind, or if an affine fit serves it as well."""
     kind, transform = _kind(rv), reader.model.rvs_to_transforms[rv]
     shape = reader.shapes[reader.model.rvs_to_values[rv].name]
+    if isinstance(rv.owner.op, XRV):
+        law = None if transform else _law(rv)
+        return law and _independent(
+            reader, slots, shape, law, use_of(reader, clients, rv, shape, same_axes=False)
+        )
     if kind == "LogNormalRV" and isinstance(transform, LogTransform):
         return _independent(reader, slots, shape, _Law(*_parameters(rv)), Use())
     if kind == "ZeroSumNormalRV" and transform is not None:  # The transform keeps lengths and angles.

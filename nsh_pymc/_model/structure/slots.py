@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
-from nsh_pymc._compiler.evaluate import Program
+from nsh_pymc._compiler.evaluate import Program, lowered
 from nsh_pymc._model.density import Density
 
 
@@ -26,7 +26,7 @@ class Reader:
 
     def values(self, graph: Any) -> np.ndarray:
         """(point, ...)"""
-        program = Program(self.model.replace_rvs_by_values([graph]))
+        program = Program(lowered(self.model.replace_rvs_by_values([graph])))
         with np.errstate(all="ignore"):
             return np.array([program(point)[0] for point in self._points])
 

@@ -50,8 +50,6 @@ class WarmupOptions:
     """The share of the mass beyond the pilot that is worth a wider component. Any pilot leaves a little."""
     runaway: float = 1e8
     """Chains that go this many times as far as their starts may be on an improper posterior."""
-    rounding_spikes: bool = True
-    """Start no chain where the density is a spike that only rounding gives a width."""
     tail_search: bool = True
     """Look for mass beyond the pilot by importance sampling."""
     gated_effects: bool = True

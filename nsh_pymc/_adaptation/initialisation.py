@@ -8,7 +8,6 @@ from nsh_pymc._adaptation import laplace, modes, warmup_chains
 from nsh_pymc._adaptation.fitting import EARLY_WIDENING, misfit, refit
 from nsh_pymc._adaptation.laplace import Mode
 from nsh_pymc._adaptation.lbfgs import maximise
-from nsh_pymc._adaptation.tails import LAST_DIGITS
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.mixture import mixture
@@ -69,18 +68,6 @@ def _climbed(posterior: Posterior, x: np.ndarray, ceiling: float) -> _Candidate:
     own = laplace.standardise_at(posterior, x)
     z = maximise(posterior, own, laplace.standardised(posterior, own, x[None]), ceiling=ceiling)[0]
     return _candidate(posterior, own, z[0])
-
-
-def _is_rounding_spike(posterior: Posterior, x: np.ndarray) -> bool:
-    """Whether the density falls on both sides of a point (1, width) within its last few digits.
-
-    A climb ends so in a neck, such as where latent states equal the data and the noise is nil. Rounding then
-    hides the neck's width, so it would pass for great mass, and no chain could leave it.
-    """
-    nudge = np.zeros(posterior.width)
-    nudge[: posterior.d] = LAST_DIGITS * posterior.rng.choice([-1.0, 1.0], posterior.d)
-    here, *sides = posterior.evaluate(Transport(), x * (1 + np.outer([0, -1, 1], nudge)), False).logp
-    return bool(-np.inf < max(sides) < here - 1)
 
 
 def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> tuple[Start, float]:
@@ -156,9 +143,6 @@ def initialise(
     candidates = [_candidate(posterior, layers, mode.z) for mode in (found or [first])[: WARMUP_CHAINS // 2]]
     # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of most necks.
     candidates += [_climbed(posterior, x, first.log_mass) for x in spread[: WARMUP_CHAINS - len(candidates)]]
-    for i, (_, x) in enumerate(candidates):
-        if _is_rounding_spike(posterior, x) and posterior.options.warmup.rounding_spikes:
-            candidates[i] = _climbed(posterior, spread[i], -np.inf)
     start, least_mass = _select(posterior, candidates, length)
     heavy = [mode for mode in found if mode.log_mass > least_mass]
     if len(heavy) > 1 and request.may_jump:

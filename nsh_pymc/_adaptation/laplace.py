@@ -19,6 +19,7 @@ _RADII = (1e-2, 1e-5, 1e-8)  # In sds. The curvature is measured over the first 
 _MOSTLY = 0.7
 _MOST_WIDENING = 1e6  # A flat direction's scale grows to this many times the radius.
 _FULL_RANK, _SPARE_POINTS, _FEW_POINTS = 128, 12, 64  # Beyond this d, the curvature rests on a few points.
+_JITTER = 1e-3  # Small enough for a message to change linearly, and far above the error of its differences.
 _SIGNS = 4  # The copies of a point over which a message's curvature is averaged.
 
 
@@ -68,10 +69,17 @@ def fit_at(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine, 
 
 
 def standardise_at(posterior: Posterior, x: np.ndarray) -> Transport:
-    """A conditional layer for each level of effects, from the curvature at one point of the model."""
+    """A conditional layer for each level of effects, from the curvature at one point of the model.
+
+    The other coordinates are jittered, so that each message follows them. Were its precision blind to a noise
+    sd, a climb would shrink that to nothing, and end where the effects equal the data.
+    """
     layers = Transport()
     for number in range(len(posterior.levels)):
-        copies = posterior.evaluate(layers, np.repeat(layers.inverse(x[None]), _SIGNS, axis=0))
+        others = message.regressors(posterior, number)
+        z = np.repeat(layers.inverse(x[None]), _SIGNS + 2 * len(others), axis=0)
+        z[:, others] += _JITTER * posterior.rng.standard_normal((len(z), len(others)))
+        copies = posterior.evaluate(layers, z)
         longer = layers.then(message.fit(View(posterior, layers, copies), number))
         if not np.isfinite(posterior.evaluate(longer, longer.inverse(x[None])).logp).all():
             break

@@ -6,9 +6,7 @@ from scipy.special import chdtri, gammaln
 from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.transport import Draws, Transport
 
-LAST_DIGITS = 1e-10
-"""A chain needs the six digits beyond this to measure a gradient and a curvature."""
-
+_LAST_DIGITS = 1e-10  # A chain needs the six digits beyond this to measure a gradient and a curvature.
 _SPAN = 6.0  # The outer radius of the search over the inner.
 _GAUSSIAN_TAIL = 1e-4  # The share of a Gaussian that lies beyond the inner radius, at most.
 # Beyond that d, random directions find little, and fewer are tried.
@@ -56,7 +54,7 @@ def is_improper(posterior: Posterior, pilot: Draws, extent: float, has_mode: boo
         x[:, : posterior.d] *= factors
         return bool(np.mean(posterior.evaluate(Transport(), x, False).logp > pilot.logp - 1) <= 0.5)
 
-    nudges = LAST_DIGITS * posterior.rng.standard_normal(pilot.moving.shape)
+    nudges = _LAST_DIGITS * posterior.rng.standard_normal(pilot.moving.shape)
     is_long = np.ptp(pilot.moving, axis=0) > far
     return not falls(np.where(is_far, _OUTWARD, 1)) or falls(1 + nudges * is_long)
 

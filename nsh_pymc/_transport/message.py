@@ -7,7 +7,7 @@ import numpy as np
 from nsh_pymc._transport.banded import Banded
 from nsh_pymc._transport.conditional import Conditional, Message, new_work
 from nsh_pymc._transport.effects import ONE, ZERO, Group, Level, Prior
-from nsh_pymc._transport.proposal import Proposal, View
+from nsh_pymc._transport.proposal import Evaluable, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport, apply
 from nsh_pymc._transport.tridiagonal import Tridiagonal
 
@@ -103,6 +103,12 @@ def _regress(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return y.mean(0) - u.mean(0) @ slopes, slopes
 
 
+def regressors(posterior: Evaluable, number: int) -> np.ndarray:
+    """The coordinates on which the message to a level may depend."""
+    effects = np.concatenate([below.prior.coordinates for below in posterior.levels[: number + 1]])
+    return posterior.smallest_first[~np.isin(posterior.smallest_first, effects)][:_MOST_OTHERS]
+
+
 def fit(view: View, number: int) -> Conditional:
     """The message's precision is its mean curvature, and its natural mean is regressed on other coordinates.
 
@@ -110,8 +116,7 @@ def fit(view: View, number: int) -> Conditional:
     """
     posterior, level = view.posterior, view.posterior.levels[number]
     prior, centred = level.prior, Transport([_centred(number, level)])
-    effects = np.concatenate([below.prior.coordinates for below in posterior.levels[: number + 1]])
-    others = posterior.smallest_first[~np.isin(posterior.smallest_first, effects)][:_MOST_OTHERS]
+    others = regressors(posterior, number)
     draws, centred = centred.whiten(view.draws), view.transport.then(centred[0])
     some = slice(None, None, -(-len(draws.x) // _CURVATURE_DRAWS))
     if not posterior.has_gradient:

@@ -8,10 +8,12 @@ import nsh_pymc as nsh
 from nsh_pymc._adaptation import warmup_chains
 from nsh_pymc._adaptation.fitting import WIDENING, misfit
 from nsh_pymc._adaptation.lbfgs import maximise
+from nsh_pymc._adaptation.modes import search
 from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._adaptation.warmup import Request, warm_up
 from nsh_pymc._drivers.binding import posterior_of
 from nsh_pymc._model.density import Density
+from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.affine_fit import from_gradients
@@ -120,3 +122,17 @@ def test_the_neck_of_a_funnel_that_no_graph_shows_never_wins():
     for seed in range(6):
         draws = sampler.sample(random_seed=seed, progressbar=False)["posterior"]
         assert not draws.attrs["warnings"] and 8 < draws["concentration"].median() < 30
+
+
+def test_the_climb_on_a_long_series_ends_at_its_scales_and_not_in_the_neck():
+    rng = np.random.default_rng(0)
+    y = rng.normal(0, 0.7, 3000).cumsum() + rng.normal(size=3000)
+    with pm.Model() as model:
+        step, noise, first = pm.HalfNormal("step"), pm.HalfNormal("noise"), pm.Normal.dist(0, 10)
+        pm.Normal(
+            "y", pm.GaussianRandomWalk("walk", sigma=step, init_dist=first, shape=3000), noise, observed=y
+        )
+    density = Density(model)
+    series = posterior_of(density, Hierarchy(density), False, Guard(), rng)
+    found = search(series, labelled(rng.uniform(-1, 1, (4, 3002))), tune=1000)
+    assert np.exp(found.first.z[:2]) == pytest.approx([0.7, 1], rel=0.1) and len(found.modes) == 1

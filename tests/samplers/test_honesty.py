@@ -36,6 +36,7 @@ def test_simulation_based_calibration(problem, method):
         ("a small mode past a shallow valley", "mixture of 2"),
         ("a rare wide component", "mixture of 2"),
         *((f"a narrow mode, {d} dimension{'s' * (d > 1)}", "mixture of 2") for d in (1, 2, 3, 5)),
+        ("local level", "conditional standardisation of level"),
         ("a narrow core", "mixture of 2"),
         ("spike and slab", "mixture of 2"),
     ],

@@ -15,7 +15,6 @@ MISSED_ON = {
     "prior_starts": "a distant mode of the prior",
     "screening": "a narrow mode, 2 dimensions",
     "slabs": "a narrow core",
-    "rounding_spikes": "local level",
     "tail_search": "rare outliers",
     "ridge": "growth curve",
 }

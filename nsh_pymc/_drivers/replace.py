@@ -60,7 +60,7 @@ def _compiled(model: pm.Model, rewrites: bool, keywords: Mapping[str, Any]) -> S
 
 def _for_bambi(tree: xr.DataTree) -> xr.DataTree:
     """Without the groups that would keep the intercept of Bambi's centred design."""
-    if others := [group for group in ("reference_draws", SHAPE, *DECODED) if group in tree.children]:
+    if others := [group for group in ("reference_draws", *DECODED, SHAPE) if group in tree.children]:
         _LOG.warning(
             "nsh_pymc leaves out %s, since Bambi corrects the intercept in the posterior alone.",
             ", ".join(others),

@@ -127,7 +127,7 @@ def test_bad_requests_name_their_cause(regression, keywords, message):
 
 
 def test_a_request_too_large_for_memory_is_refused(gaussian):
-    with pytest.raises(MemoryError, match=r"need 260,000\.0 GB"):
+    with pytest.raises(MemoryError, match=r"need 324,000\.0 GB"):
         gaussian.sampler.sample(10**12)
 
 

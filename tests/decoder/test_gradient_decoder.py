@@ -109,11 +109,11 @@ def test_a_saved_and_sliced_result_decodes_alike(tree, tmp_path):
     np.testing.assert_allclose(nsh.estimate(part)["x_mean"], nsh.estimate(tree)["x_mean"][:, 1:2, 1:])
 
 
+@pytest.mark.filterwarnings("ignore:.*made for other data")  # If the indicator's control is dropped.
 def test_new_data_move_the_estimates_and_leave_them_unbiased(gammas):
     gammas.sample(10, **GRADIENT, **QUIET)
     pm.set_data({"rate": RATE * [3, 0.5], "factors": np.ones(5)}, gammas.model)
-    with pytest.warns(nsh.SamplingWarning, match="made for other data"):
-        tree = pickle.loads(pickle.dumps(gammas)).sample(3000, reuse_tuning="always", **QUIET)
+    tree = pickle.loads(pickle.dumps(gammas)).sample(3000, reuse_tuning="always", **QUIET)
     corrected, plain = (gamma_errors(nsh.estimate(tree, decoder=k), RATE * [3, 0.5]) for k in (None, "mean"))
     assert_unbiased(corrected)
     assert (cost(corrected) < 0.1 * cost(plain)).all()

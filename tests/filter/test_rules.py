@@ -31,7 +31,6 @@ MISSED_BY = {
     "wall_retreats": ("bounded, 1 Gaussian", "silent", 2),
     "starts": ("bounded, 1 Gaussian", "error", 10),
     "negligible": ("jumps", "error", 4),
-    "least_lines": ("jumps", "error", 1.2),
     "lines_per_success": ("jumps", "error", 5),
     "searches_on_surprise": ("jumps, 1 Gaussian", "error", 1.2),
     "swaps_modes": ("jumps, 1 Gaussian", "error", 1.2),
@@ -60,7 +59,7 @@ MISSED_BY = {
 
 
 # These act where tiles cannot, as in three dimensions. Their cases have one, to be quick, so tiles are off.
-BEYOND_TILES = "restarts", "most_restarts", "distinct", "discounts_overlaps"
+BEYOND_TILES = "least_lines", "restarts", "most_restarts", "distinct", "discounts_overlaps"
 
 
 def setting(rule):
@@ -122,6 +121,16 @@ def components_at_last(steps):
 def second_mode_starts_mixture():
     """Two Gaussian modes get a component each."""
     return lambda: components_at_last(1) > 1
+
+
+def least_lines():
+    """A mixture that has never found a second mode still looks for one, at one step in ten."""
+
+    def sd(seed):
+        tracker = nsh.Filter(mirrored(), X, initial={"x": (0.3, 0.6)}, components=2, random_seed=seed)
+        return tracker.update({"y": 1.0}).sd["x"]
+
+    return lambda: max(map(sd, range(200))) > 0.5
 
 
 def distinct():
@@ -224,7 +233,7 @@ CLAIMS = (
     temper,
     wider,
 )
-CLAIMS += tiles, alike, splits_tails, adaptation, retreats
+CLAIMS += least_lines, tiles, alike, splits_tails, adaptation, retreats
 
 
 @pytest.mark.parametrize("claim", CLAIMS)

@@ -64,6 +64,11 @@ class Learner(NamedTuple):
     pooled: np.ndarray
 
 
+def steps_until(gain: float) -> int:
+    """After which the gain has fallen to this, at the default learning rate."""
+    return int(_GAIN_STEPS * max((_FIRST_GAIN / gain) ** (1 / _GAIN_DECAY) - 1, 0))
+
+
 @kernel
 def _size(learner: Learner, i: int) -> float:
     return max(learner.scale[i], abs(learner.before[i]))

@@ -10,6 +10,7 @@ from nsh_pymc._diagnostics.checks import warn
 from nsh_pymc._filtering import advice, inputs
 from nsh_pymc._filtering.engine import Engine
 from nsh_pymc._filtering.inputs import Data
+from nsh_pymc._filtering.learning.em import steps_until
 from nsh_pymc._filtering.learning.passes import Pass, Passes, ascend
 from nsh_pymc._filtering.storage.results import joined
 from nsh_pymc._filtering.storage.saved import Origin
@@ -19,9 +20,9 @@ from nsh_pymc._results import STAMP
 
 
 def _adopt(engine: Engine, best: Pass, covariance: np.ndarray, steps: int) -> None:
-    """Let online learning go on as if it had come to these estimates in so many `steps`."""
+    """Let online learning go on from estimates that rest on so many `steps`, adding one at a time."""
     learner, each = engine.workspace.learner, best.information / steps
-    engine.workspace.memory.data[learner.columns], learner.steps[0] = best.parameters, steps
+    engine.workspace.memory.data[learner.columns], learner.steps[0] = best.parameters, steps_until(1 / steps)
     learner.power[:] = learner.curvature[:] = learner.information[:] = np.diag(each)
     is_known = np.isfinite(np.diag(covariance))
     learner.variance[is_known] = np.diag(covariance)[is_known]

@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 
 import nsh_pymc as nsh
-from benchmarks import hard_targets, honesty
+from benchmarks import honesty
 
 
 @pytest.fixture(scope="session")
@@ -17,9 +17,7 @@ def target():
 
     @cache
     def build(name):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(hard_targets, "SIZE", 200_000)
-            model, quantiles = honesty.build(name)
+        model, quantiles = honesty.build(name)
         return nsh.compile(model), quantiles
 
     return build

@@ -68,16 +68,28 @@ def fit_at(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine, 
     return fit
 
 
+def _is_gaussian(posterior: Posterior, layers: Transport, z: np.ndarray, effects: np.ndarray) -> bool:
+    """Whether the gradient in some coordinates is linear in them, at a point (1, width)."""
+    rows = np.repeat(z, 3, axis=0)
+    rows[:, effects] += np.outer([-1, 0, 1], np.cos(np.arange(len(effects))))
+    low, middle, high = posterior.evaluate(layers, rows).gradient[:, effects]
+    return bool(np.abs(low + high - 2 * middle).max() < _JITTER * np.abs(high - low).max())
+
+
 def standardise_at(posterior: Posterior, x: np.ndarray) -> Transport:
     """A conditional layer for each level of effects, from the curvature at one point of the model.
 
-    The other coordinates are jittered, so that each message follows them. Were its precision blind to a noise
-    sd, a climb would shrink that to nothing, and end where the effects equal the data.
+    Where effects are Gaussian, the other coordinates are jittered, so that the message follows them. Were its
+    precision blind to a noise sd, a climb would shrink that to nothing, and end where the effects equal the
+    data. Any other message changes with the effects too, so what one point says of it would not hold far off.
     """
     layers = Transport()
     for number in range(len(posterior.levels)):
-        others = message.regressors(posterior, number)
-        z = np.repeat(layers.inverse(x[None]), _SIGNS + 2 * len(others), axis=0)
+        z, effects = layers.inverse(x[None]), posterior.levels[number].prior.coordinates
+        others = message.regressors(posterior, number)[
+            : None if _is_gaussian(posterior, layers, z, effects) else 0
+        ]
+        z = np.repeat(z, _SIGNS + 2 * len(others), axis=0)
         z[:, others] += _JITTER * posterior.rng.standard_normal((len(z), len(others)))
         copies = posterior.evaluate(layers, z)
         longer = layers.then(message.fit(View(posterior, layers, copies), number))

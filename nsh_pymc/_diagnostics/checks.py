@@ -213,31 +213,31 @@ def _divergences(values: Values, stats: Stats, name_of: NameOf) -> list[Problem]
     return [Problem(message, finding=Finding.DIVERGENCES)]
 
 
-def _longest_stay(distance: np.ndarray) -> tuple[int, float]:
-    """The most consecutive draws (chain, draw) that are equal or far out, and the share of draws that repeat.
-
-    A chain that creeps about in a tail is as stuck as one that stands still.
-    """
-    moved, rank = np.ones(distance.shape, bool), int(_FAR_OUT * distance.size)
-    moved[:, 1:] = distance[:, 1:] != distance[:, :-1]
-    repeats = 1 - moved[:, 1:].mean()
-    is_near = ~(distance > np.partition(distance.ravel(), rank)[rank])
-    moved[:, 1:] &= is_near[:, 1:] | is_near[:, :-1]
-    [starts] = moved.ravel().nonzero()
-    return int((starts[1:] - starts[:-1]).max(initial=distance.size - starts[-1])), float(repeats)
+def _overlong(stays: np.ndarray, total: int) -> int:
+    """The longest of these `stays` in `total` draws, if the others' lengths do not explain it; or else 0."""
+    longest = int(stays.max(initial=0))
+    persistence = 1 - (len(stays) - 1) / max(stays.sum() - longest, 1) if len(stays) > 1 else 0
+    by_chance = np.log(total) / -np.log(max(persistence, _USUAL_REFUSALS))
+    return longest * bool(longest > max(_STAY_FACTOR * by_chance, _STAY_SHARE * total))
 
 
 def _sticking(distance: np.ndarray) -> list[Problem]:
-    """An overlong stay marks a region that the chain seldom enters, since it seldom leaves."""
+    """An overlong stay marks a region that the chain seldom enters, since it seldom leaves.
+
+    A chain that creeps about far out in a tail is as stuck as one that stands still.
+    """
     if distance.shape[1] < _LEAST_FOR_STICKING:
         return []
-    stay, repeats = _longest_stay(distance)
+    moved, rank = np.ones(distance.shape, bool), int(_FAR_OUT * distance.size)
+    moved[:, 1:] = distance[:, 1:] != distance[:, :-1]
     remedy = "Let the method and its parameters be tuned afresh, or raise target_accept."
-    if repeats > _STUCK:
+    if (repeats := 1 - moved[:, 1:].mean()) > _STUCK:
         message = f"The chains are stuck, refusing {repeats:.0%} of their moves: the parameters do not suit"
         return [Problem(f"{message} this posterior. {remedy}", finding=Finding.STUCK_CHAINS)]
-    by_chance = np.log(distance.size) / -np.log(max(repeats, _USUAL_REFUSALS))
-    if stay > max(_STAY_FACTOR * by_chance, _STAY_SHARE * distance.size):
+    is_far = np.zeros((len(distance), distance.shape[1] + 1), bool)
+    is_far[:, 1:] = distance > np.partition(distance.ravel(), rank)[rank]
+    still, edges = np.flatnonzero(np.append(moved, True)), np.flatnonzero(np.diff(np.append(is_far, False)))
+    if stay := max(_overlong(own, distance.size) for own in (np.diff(still), edges[1::2] - edges[::2])):
         message = f"A chain stuck for {stay} draws: the tails are probably wrong, whatever the ESS says."
         return [Problem(f"{message} {remedy}", finding=Finding.STUCK_CHAINS)]
     return []

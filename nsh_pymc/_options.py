@@ -28,6 +28,8 @@ class ModeOptions:
     """Start runs at the best of many cheap points around the known modes, to find narrow ones between."""
     slabs: bool = True
     """Look for a wide component under a mode, from the curvature at points that the mode does not explain."""
+    rounding_spikes: bool = True
+    """Take no point for a mode, and start no chain there, if its density is an artefact of rounding."""
     separation: bool = True
     """Give a component to each group of chains that settle apart, where no optimiser finds the modes."""
 

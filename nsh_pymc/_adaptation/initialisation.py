@@ -143,6 +143,9 @@ def initialise(
     candidates = [_candidate(posterior, layers, mode.z) for mode in (found or [first])[: WARMUP_CHAINS // 2]]
     # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of most necks.
     candidates += [_climbed(posterior, x, first.log_mass) for x in spread[: WARMUP_CHAINS - len(candidates)]]
+    for i, (_, x) in enumerate(candidates):
+        if laplace.is_rounding_spike(posterior, x):
+            candidates[i] = _climbed(posterior, spread[i], -np.inf)
     start, least_mass = _select(posterior, candidates, length)
     heavy = [mode for mode in found if mode.log_mass > least_mass]
     if len(heavy) > 1 and request.may_jump:

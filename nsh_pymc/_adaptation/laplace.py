@@ -20,6 +20,7 @@ _MOSTLY = 0.7
 _MOST_WIDENING = 1e6  # A flat direction's scale grows to this many times the radius.
 _FULL_RANK, _SPARE_POINTS, _FEW_POINTS = 128, 12, 64  # Beyond this d, the curvature rests on a few points.
 _JITTER = 1e-3  # Small enough for a message to change linearly, and far above the error of its differences.
+_LAST_DIGITS = 1e-12  # A chain needs the four digits beyond this to follow a gradient.
 _SIGNS = 4  # The copies of a point over which a message's curvature is averaged.
 
 
@@ -114,6 +115,20 @@ def standardised(posterior: Posterior, layers: Transport, x: np.ndarray) -> np.n
     return z
 
 
+def is_rounding_spike(posterior: Posterior, x: np.ndarray) -> bool:
+    """Whether the density at a point (1, width) of the model changes by a nat within its last few digits.
+
+    A climb ends so where large terms cancel, as in a Dirichlet-multinomial of vast concentration, or in a
+    neck where latent states equal the data. It would pass for great mass, and no chain could leave it.
+    """
+    nudges = np.zeros((_SIGNS + 1, posterior.width))
+    nudges[1:, : posterior.d] = _LAST_DIGITS * np.cos(
+        np.outer(range(1, _SIGNS + 1), range(1, posterior.d + 1))
+    )
+    here, *near = posterior.evaluate(Transport(), x * (1 + nudges), with_gradient=False).logp
+    return any(1 < abs(logp - here) < np.inf for logp in near) and posterior.options.modes.rounding_spikes
+
+
 def _climb(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine) -> tuple[Mode, bool]:
     own = Transport([fit])
     end, logp, found = maximise(posterior, layers.then(fit), own.inverse(z[None]))
@@ -143,5 +158,6 @@ def ascend(
         mode, found = _climb(posterior, layers, z, fit_at(posterior, layers, z, mode.fit))
         is_steady = abs(mode.log_mass - before.log_mass) < _STEADY + _STEADY_EACH * posterior.d
         if found and (is_steady or (not layers and _is_measured(before, mode))):
-            return layers, mode._replace(fit=mode.fit._replace(mean=mode.z[: posterior.d].copy())), True
+            mode = mode._replace(fit=mode.fit._replace(mean=mode.z[: posterior.d].copy()))
+            return layers, mode, not is_rounding_spike(posterior, layers.forward(mode.z[None]))
     return layers, mode, False

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from nsh_pymc._adaptation import fitting
+from nsh_pymc._adaptation.initialisation import margin
 from nsh_pymc._adaptation.modes import profile
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._transport.affine import affine
@@ -14,22 +15,27 @@ from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.transport import Draws, Transport
 
 
-def _are_joined(posterior: Posterior, first: Draws, second: Draws) -> bool:
-    """Whether their ranges overlap in every coordinate, or else no deep valley parts their means."""
-    if (
-        np.maximum(first.moving.min(0), second.moving.min(0))
-        < np.minimum(first.moving.max(0), second.moving.max(0))
-    ).all():
+def _are_joined(posterior: Posterior, layers: Transport, first: Draws, second: Draws) -> bool:
+    """Unless they are at about one height, apart in some coordinate, and with a deep valley between them.
+
+    Chains at very different heights are rather at the two ends of a funnel.
+    """
+    low, high = (np.array([end(own.moving, axis=0) for own in (first, second)]) for end in (np.min, np.max))
+    if (low.max(0) < high.min(0)).all() or abs(first.logp.mean() - second.logp.mean()) > margin(posterior):
         return True
-    lowest = profile(posterior, Transport(), first.x.mean(0), second.x.mean(0)).min()
+    lowest = profile(posterior, layers, first.x.mean(0), second.x.mean(0)).min()
     return bool(lowest > min(first.logp.min(), second.logp.min()) - posterior.options.modes.negligible)
 
 
-def separated(posterior: Posterior, pilot: Draws) -> tuple[Transport, Draws] | None:
-    """If the chains are in several modes: a mixture with a component for each, and the labelled pilot."""
-    stretches = [pilot.rows(rows) for rows in np.split(np.arange(len(pilot.x)), WARMUP_CHAINS)]
+def separated(posterior: Posterior, pilot: Draws, layers: Transport) -> tuple[Transport, Draws] | None:
+    """If the chains are in several modes: a mixture with a component for each, and the labelled pilot.
+
+    They are compared under the nonlinear `layers`, since the two ends of a funnel would pass for modes.
+    """
+    white = layers.whiten(pilot)
+    stretches = [white.rows(rows) for rows in np.split(np.arange(len(pilot.x)), WARMUP_CHAINS)]
     joined = [
-        [i < j and _are_joined(posterior, stretches[i], stretches[j]) for j in range(WARMUP_CHAINS)]
+        [i < j and _are_joined(posterior, layers, stretches[i], stretches[j]) for j in range(WARMUP_CHAINS)]
         for i in range(WARMUP_CHAINS)
     ]
     count, labels = connected_components(np.array(joined), directed=False)

@@ -157,7 +157,8 @@ def _begun(posterior: Posterior, start: Start, multistart: modes.Multistart | No
 
 def _with_separate_chains(posterior: Posterior, warmup: Warmup) -> Warmup:
     """With a mixture, if the chains prove to be in different modes."""
-    if not ((found := separated(posterior, warmup.pilot)) and posterior.options.modes.separation):
+    found = separated(posterior, warmup.pilot, Transport(warmup.transport[:-1]))
+    if not (found and posterior.options.modes.separation):
         return warmup
     transport, pilot = found
     count, white = components(transport), transport.whiten(pilot)

@@ -101,7 +101,7 @@ def test_chains_in_different_modes_get_a_mixture():
 
     def found(centres):
         return separated(
-            twins, twins.evaluate(Transport(), labelled(np.repeat(centres, 50)[:, None] + noise))
+            twins, twins.evaluate(Transport(), labelled(np.repeat(centres, 50)[:, None] + noise)), Transport()
         )
 
     assert found([10] * 4) is None

@@ -18,7 +18,7 @@ MISSED_ON = {
     "tail_search": "rare outliers",
     "ridge": "growth curve",
 }
-TESTED_BELOW = {"separation", "gated_effects", "redraw", "misfit_limits"}
+TESTED_BELOW = {"rounding_spikes", "separation", "gated_effects", "redraw", "misfit_limits"}
 TESTED_WITH_CURES = {"cures", "learning"}
 
 
@@ -56,6 +56,20 @@ def test_chains_in_mirror_images_of_a_factor_model_get_a_mixture():
         return np.ptp(signs.mean(1)) == 2 and tree["sample_stats"]["components"].max() == 1
 
     assert not any(map(is_stranded, usual)) and any(map(is_stranded, ablated))
+
+
+def test_cancellation_at_a_vast_concentration_is_no_mode():
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(50, rng.dirichlet([3, 2, 1, 0.5, 0.3], 10))
+    with pm.Model():
+        concentration = pm.LogNormal("concentration", 1, 1) * pm.Dirichlet("share", np.ones(5))
+        pm.DirichletMultinomial("y", 50, concentration, observed=counts)
+        usual, ablated = runs(nsh.compile(), "rounding_spikes", 20, draws=20)
+
+    def is_sound(tree):
+        return tree["posterior"]["concentration"].max() < 100
+
+    assert all(map(is_sound, usual)) and not all(map(is_sound, ablated))
 
 
 def test_an_effect_that_is_seldom_on_is_fitted_as_if_it_were():

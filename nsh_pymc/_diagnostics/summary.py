@@ -38,6 +38,7 @@ from nsh_pymc._results import Finding
 _WITH_COST = ("all", "diagnostics", "all_median", "diagnostics_median")
 _KINDS = (*_WITH_COST, "stats", "stats_median", "mc_diagnostics")
 _PERCENTS = (25, 10, 5)
+_DEFAULT_DRAWS = 1000  # A sampler that is given no n records its `draws`, which `target_ess` may then exceed.
 _INHERITED = "An exact step's variables count as exact, but can inherit error from those they depend on."
 
 
@@ -98,7 +99,7 @@ def _cures(attrs: Mapping[Any, Any], stats: Mapping[str, np.ndarray]) -> list[st
         return [*filter(None, map(attrs.get, ("compiler_mismatch", "retuned"))), *reasons]
     cured = Finding(int(np.bitwise_or.reduce(np.nan_to_num(stats.get("cured", 0)).ravel().astype(int))))
     words = ", ".join(str(flag.name).lower().replace("_", " ") for flag in cured)
-    return [f"A trial run failed its checks, and was cured: {words}."] if cured else []
+    return [f"A trial run showed a problem ({words}), so the sampler was tuned again."] if cured else []
 
 
 def summary(
@@ -118,6 +119,8 @@ def summary(
     """One row per scalar of any sampler's result.
 
     It prints the main columns, rounded, with the notes and warnings beneath, and holds every column in full.
+    If neither this call nor the sampler was given an `n`, the print has `ess_tail` and `mcse_mean`, and shows
+    costs only if there is room.
 
     Parameters
     ----------
@@ -160,7 +163,8 @@ def summary(
     check_order(order)
     rounded = rounder(round_to)
     draws = _selected(tree, posterior(tree, var_names, filter_vars), coords or {})
-    stats, n = statistics(tree, coords), budget(tree, n, coords)
+    stats, is_given, n = statistics(tree, coords), n is not None, budget(tree, n, coords)
+    has_budget = is_given or n < min(draws.sizes["draw"], _DEFAULT_DRAWS)
     values, names = columns(draws), labels(draws)
 
     with np.errstate(all="ignore"):
@@ -191,7 +195,9 @@ def summary(
     table = rounded(table).assign(notes=[joined(own) for own in notes]).set_axis(names)
     remarks = [] if np.all(stats.get("exact", True)) or all(bias_notes) else [_INHERITED]
     cures = _cures(recorded_attrs, stats)
-    result = Summary.of(table, automatic_digits=round_to == "auto", remarks=remarks + cures)
+    result = Summary.of(
+        table, automatic_digits=round_to == "auto", remarks=remarks + cures, has_budget=has_budget
+    )
     messages = list(dict.fromkeys(map(str, found)))
     result.attrs = {"n": n, "warnings": messages, "cures": cures}
     warn(messages)

@@ -21,6 +21,11 @@ _OPTIONAL = (
     *("relative_cost", "ess_tail", "mcse_mean", "mcse_median", "autocorr_time", "mcse_sd", "lag1"),
     *("cost_bias", "cost_variance", "draws_25", "draws_10", "draws_5"),
 )
+# The same for someone who gave no n, and so reads the run as a whole. They always get ess_tail and mcse_mean.
+_OPTIONAL_WITHOUT_BUDGET = (
+    *("mcse_median", "mcse_sd", "autocorr_time", "decoder_relative_cost", "relative_cost", "decoder_cost"),
+    *("cost", "lag1", "cost_bias", "cost_variance", "draws_25", "draws_10", "draws_5"),
+)
 
 
 def finding(message: str) -> str:
@@ -44,16 +49,19 @@ class Summary(pd.DataFrame):
     `to_html` and `to_csv` are pandas' own.
     """
 
-    _metadata: ClassVar = ["_original_columns", "_automatic_digits", "_remarks"]
+    _metadata: ClassVar = ["_original_columns", "_automatic_digits", "_remarks", "_has_budget"]
     _original_columns: tuple[str, ...] = ()
     _automatic_digits = True
     _remarks: tuple[str, ...] = ()
+    _has_budget = True
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, automatic_digits: bool, remarks: Iterable[str]) -> "Summary":
+    def of(
+        cls, frame: pd.DataFrame, automatic_digits: bool, remarks: Iterable[str], has_budget: bool
+    ) -> "Summary":
         table = cls(frame)
         table._original_columns, table._remarks = tuple(frame), tuple(remarks)
-        table._automatic_digits = automatic_digits
+        table._automatic_digits, table._has_budget = automatic_digits, has_budget
         return table
 
     @property
@@ -126,10 +134,11 @@ class Summary(pd.DataFrame):
         """The optional columns that do not fit. Whoever chose columns, or asked pandas for all, sees all."""
         if not set(self._original_columns) <= set(self) or pd.get_option("display.max_columns") is None:
             return []
-        optional = [name for name in _OPTIONAL if name in cells]
-        if (
-            "corrected_mean" in cells
-        ):  # The decoder's columns come before the plain ones that they improve on.
+        optional = [
+            name for name in (_OPTIONAL if self._has_budget else _OPTIONAL_WITHOUT_BUDGET) if name in cells
+        ]
+        # The decoder's columns come before the plain ones that they improve on.
+        if self._has_budget and "corrected_mean" in cells:
             optional[1:1] = [*cells.filter(regex=r"^(eti|hdi)\d+_[lu]b$"), *cells.filter(["cost", "mean"])]
         if {"ess_bulk", "autocorr_time"} <= set(self) and (
             self["ess_bulk"].isna() & self["autocorr_time"].notna()

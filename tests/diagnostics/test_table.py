@@ -53,6 +53,18 @@ def test_the_print_fits_and_hides_no_diagnostic(tree):
     assert table.loc["mu", "mean"] == pytest.approx(tree["posterior"]["mu"].mean().item(), rel=1e-14)
 
 
+@pytest.mark.parametrize(("tuned_for", "shows_cost"), [(None, False), (200, False), (10, True)])
+def test_costs_give_way_to_the_usual_diagnostics_unless_there_is_a_budget(tree, tuned_for, shows_cost):
+    tree = tree.copy()
+    if tuned_for:
+        tree["sample_stats"] = xr.Dataset({"n": (("chain", "draw"), np.full((4, 200), tuned_for))})
+    table = nsh.summary(tree)
+    printed = set(str(table.head(3)).split("Other columns")[0].split())
+    assert ("cost" in printed) == shows_cost
+    assert shows_cost or {"ess_tail", "mcse_mean"} <= printed
+    assert table["cost"].notna().all()
+
+
 def test_warnings_go_to_their_rows_and_print_once(warned):
     assert warned["notes"].str.contains("Diverged").all()
     assert warned["notes"].str.contains("Slow").to_list() == [False, True, True, False, False]

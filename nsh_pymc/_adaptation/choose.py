@@ -96,10 +96,10 @@ def eligible(settings: Settings, has_gradient: bool) -> list[Family]:
         owners = "; ".join(
             f"method={name!r} takes {', '.join(own.keywords)}" for name, own in METHODS.items()
         )
-        raise ValueError(f"These settings mix the two samplers, or more: {owners}.")
+        raise ValueError(f"These settings belong to different methods, so give those of only one: {owners}.")
     if not (families := [family for family in families if settings.exact or family.method.may_be_unadjusted]):
         raise ValueError(
-            "The no-U-turn kernel, which target_accept belongs to, is always exact: leave out exact."
+            "target_accept and method='walnuts' choose a sampler that is always exact: leave out exact."
         )
     if not (families := [family for family in families if has_gradient or not family.method.needs_gradient]):
         raise ValueError(

@@ -99,7 +99,7 @@ def next_rung(
 def _remedy(old: Rung, new: Rung) -> str:
     changes = {
         "a longer warm-up": new.prolonged > old.prolonged,
-        "a more robust kernel": new.first != old.first,
+        "a more robust method": new.first != old.first,
         f"target_accept={new.target_accept}": new.target_accept != old.target_accept,
         f"{new.repeats} transitions a draw": new.repeats != old.repeats,
     }
@@ -157,12 +157,12 @@ def _cured(
     found = with_modes_among(posterior, warmup, seen, request) if may_restart else None
     is_swept = posterior.context is Context.SWEEP
     if found and request.may_jump:
-        new, remedy = rung, "a component for a mode that it found"
+        new, remedy = rung, "jumps to a new mode that it had found"
     elif higher := next_rung(rung, old.method, failure, families_for(posterior, settings), options, is_swept):
         new, remedy = higher, _remedy(rung, higher)
     else:
         posterior.monitor.heading = ""
-        posterior.monitor.phase("Finished, with no cure left")
+        posterior.monitor.phase("Finished, with no remedy left to try")
         return None
     reasons = (*old.reasons, f"{failure.reason} The run was made again with {remedy}.")
     _LOG.info(note := f"Cure {len(reasons)}: {reasons[-1]}")

@@ -119,7 +119,7 @@ def followed(
     """
     options, transport = posterior.options.reuse, _shifted(posterior, transport, old)
     if (before := old.landmarks) is None:
-        return transport, "nothing was kept by which to compare them"
+        return transport, "the old and new posteriors could not be compared"
     after = posterior.evaluate(transport, before.x)
     if old.is_walled or not np.isfinite(after.logp).all():
         return transport, "the posterior now meets a boundary elsewhere"

@@ -31,10 +31,15 @@ _CUT_SHORT = 0.05  # The share of trajectories that may reach the greatest depth
 _REFUSED = 0.5  # The share that may end at a refused step. Sound runs on the hard targets reach half that.
 _SILENT_NOISE, _SILENT_VARIANCE = 0.05, 0.01
 _SUSPECT = 0.7  # Variables are named whose shift at the divergences is at least this share of the largest.
+_USE_DEFAULTS = "Use nsh.sample with exact, precondition and reparametrize at their defaults"
 
 
 class SamplingWarning(UserWarning):
-    """The draws should not be trusted as they are. The message says why, and what to try."""
+    """The draws should not be trusted as they are.
+
+    The message says what was found and what to try. The manual's page "What to do about a warning" explains
+    each one.
+    """
 
 
 class Blocks(Protocol):
@@ -130,7 +135,7 @@ def tuning_problems(stats: Stats) -> list[Problem]:
         remedy = (
             "Remove the symmetry, for example with an ordered transform, or use pm.sample_smc."
             if np.max(components) > 1
-            else "Exact chains with the default precondition and reparametrize jump between modes."
+            else f"{_USE_DEFAULTS}, so that the chains can jump between modes."
         )
         message = (
             f"Warm-up found at least {np.max(modes)} separated modes: chains may miss some, or weigh them"
@@ -141,22 +146,22 @@ def tuning_problems(stats: Stats) -> list[Problem]:
         found.append(
             Problem(
                 f"About {np.nanmax(unvisited):.1%} of the posterior lies beyond where warm-up went: chains "
-                "can miss this wide tail whatever the ESS says. Exact chains with the default precondition "
-                "and reparametrize reach it."
+                "can miss this wide tail, even if the ESS looks healthy. "
+                f"{_USE_DEFAULTS}, so that they reach it."
             )
         )
     if np.any(misfit > stats.get("misfit_limit", np.inf)):
         message = (
-            "The posterior is far from its Gaussian fit: this chain can get the tails wrong, whatever the "
-            "ESS or the predicted bias says. The default settings take a robust kernel, if the model has a "
-            "gradient."
+            "The posterior is far from its Gaussian fit: this sampling method relies on that fit, so it can "
+            "get the tails wrong even if the ESS looks healthy. If the model has a gradient, use nsh.sample "
+            "at its default settings, which choose a method that does not need the fit to be close."
         )
         found.append(Problem(message, finding=Finding.FAR_FROM_ITS_FIT))
     if np.any(stats.get("lost_mass", False)):
         message = (
-            "These draws lack a region that an earlier attempt found: chains that start there stay long, so "
-            "it may hold much of the posterior. Look for a narrow mode or neck in the model, such as a spike "
-            "in a prior, and widen it or sum it out."
+            "These draws lack a region that an earlier attempt found: chains that start there stay for a "
+            "long time, so it may hold much of the posterior. Look for something in the model that makes a "
+            "narrow peak or a funnel, such as a spike in a prior, and widen it or marginalise it."
         )
         found.append(Problem(message, finding=Finding.LOST_MASS))
     if (
@@ -169,8 +174,9 @@ def tuning_problems(stats: Stats) -> list[Problem]:
     ):
         found.append(
             Problem(
-                "The best unadjusted chain for n = 1 or 2 has no noise: it sits at the mean or flips about "
-                "it, and does not explore. Pass exact=True, a larger n, or a fixed noise."
+                "With exact=False, the best chain for n = 1 or 2 has no noise: it sits at the posterior mean "
+                "or flips about it, so its draws do not show the uncertainty. Pass exact=True, a larger n, "
+                "or a fixed noise."
             )
         )
     return found
@@ -179,8 +185,9 @@ def tuning_problems(stats: Stats) -> list[Problem]:
 def frozen_problems(names: list[str]) -> list[Problem]:
     """Discrete elements that never had a choice would pass every check of their draws."""
     message = (
-        f"No other value of {listed(names)} was possible, one or two elements at a time: unless the data "
-        "fix it, a hard constraint has frozen the chains. Compute the constrained variable from the others."
+        f"No other value of {listed(names)} was possible, changing one or two elements at a time: that is "
+        "fine if the data leave only one value. Otherwise a hard constraint in the model has frozen the "
+        "chains, so compute the constrained variable from the others."
     )
     return [Problem(message)] if names else []
 
@@ -199,7 +206,7 @@ def _divergences(values: Values, stats: Stats, name_of: NameOf) -> list[Problem]
         return [
             Problem(
                 f"The unadjusted chain diverged at {count} transitions: it stayed put there, and its draws "
-                "do not describe the posterior. Use a smaller step_size, or exact=True."
+                "do not describe the posterior. Pass a smaller step_size, or exact=True."
             )
         ]
     shift = _by_column(partial(_rank_shift, is_chosen=np.atleast_3d(diverging).any(2)), values)
@@ -230,15 +237,24 @@ def _sticking(distance: np.ndarray) -> list[Problem]:
         return []
     moved, rank = np.ones(distance.shape, bool), int(_FAR_OUT * distance.size)
     moved[:, 1:] = distance[:, 1:] != distance[:, :-1]
-    remedy = "Let the method and its parameters be tuned afresh, or raise target_accept."
+    remedy = (
+        "Sample again without fixing method, step_size, coupling or noise, and without reuse_tuning. If it "
+        "happens even so, pass target_accept=0.99."
+    )
     if (repeats := 1 - moved[:, 1:].mean()) > _STUCK:
-        message = f"The chains are stuck, refusing {repeats:.0%} of their moves: the parameters do not suit"
-        return [Problem(f"{message} this posterior. {remedy}", finding=Finding.STUCK_CHAINS)]
+        message = (
+            f"The chains are stuck, rejecting {repeats:.0%} of their moves: the sampler's steps are too "
+            "large for this posterior, or point the wrong way."
+        )
+        return [Problem(f"{message} {remedy}", finding=Finding.STUCK_CHAINS)]
     is_far = np.zeros((len(distance), distance.shape[1] + 1), bool)
     is_far[:, 1:] = distance > np.partition(distance.ravel(), rank)[rank]
     still, edges = np.flatnonzero(np.append(moved, True)), np.flatnonzero(np.diff(np.append(is_far, False)))
     if stay := max(_overlong(own, distance.size) for own in (np.diff(still), edges[1::2] - edges[::2])):
-        message = f"A chain stuck for {stay} draws: the tails are probably wrong, whatever the ESS says."
+        message = (
+            f"A chain stuck for {stay} draws: the sampler has trouble entering and leaving part of the "
+            "posterior, so the tails are probably wrong even if the ESS looks healthy."
+        )
         return [Problem(f"{message} {remedy}", finding=Finding.STUCK_CHAINS)]
     return []
 
@@ -253,15 +269,16 @@ def _trajectories(stats: Stats) -> list[Problem]:
     if cut_short > _CUT_SHORT:
         found.append(
             Problem(
-                f"{cut_short:.0%} of the draws reached the maximum tree depth: the posterior is far longer "
-                "in some direction than its fit, and the chains explore that slowly. Tighten the priors of "
-                "variables that the data leave free, or reparametrise them."
+                f"{cut_short:.0%} of the draws reached the maximum tree depth: the posterior has a long, "
+                "thin ridge, which the chains explore slowly. This usually means that the data say little "
+                "about some combination of variables. Tighten their priors, or reparametrise them."
             )
         )
     if refused and (refused := refused / np.max(stats.get("repeats", 1))) > _REFUSED:
         message = (
-            f"{refused:.0%} of the trajectories ended at a refused step: the posterior's scale changes "
-            "within one step, and the chains may miss its narrowest parts. Raise target_accept."
+            f"{refused:.0%} of the trajectories ended at a refused step: the posterior narrows too "
+            "suddenly for the sampler's steps, so the chains may miss its narrowest parts. Raise "
+            "target_accept, for example to 0.99."
         )
         found.append(Problem(message, finding=Finding.REFUSED_STEPS))
     return found
@@ -294,8 +311,8 @@ def _mixing(values: Values, name_of: NameOf) -> list[Problem]:
     needed = float(f"{_MARGIN * length * _ENOUGH / worth:.1g}")
     message = (
         f"The chains have not mixed in {_names(slow, name_of)}: {chains * length} draws are worth at most "
-        f"{worth:.0f} for its mean, spread or tails. About {needed:,.0f} draws a chain should do; "
-        f"target_ess={_ENOUGH} goes on until they have."
+        f"{worth:.0f} independent ones for a mean, a spread or a tail. About {needed:,.0f} draws a chain "
+        f"should do, or pass target_ess={_ENOUGH} to sample until there are enough."
     )
     return [Problem(message, slow.tolist(), Finding.SLOW_MIXING, _MARGIN * enough / score[slow[0]])]
 

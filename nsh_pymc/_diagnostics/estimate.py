@@ -146,7 +146,7 @@ def estimate(
     draws, n, (own, fallback) = posterior(tree, var_names), budget(tree, n), recorded(tree)
     one_of("decoder", decoder := decoder or own, DECODERS)
     if decoder == "gradient" != own:
-        raise ValueError("This result holds no control variates: sample with decoder='gradient'.")
+        raise ValueError("This run did not record what the decoder needs: sample with decoder='gradient'.")
     if n > (length := draws.sizes["draw"]):
         raise ValueError(f"n is {n}, but a chain has only {length} draws: pass a smaller n, or draw more.")
     result, left_out = xr.Dataset(coords=draws.drop_dims("draw").coords, attrs=STAMP | {"n": n}), []

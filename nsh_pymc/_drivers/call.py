@@ -55,8 +55,8 @@ class Request(NamedTuple):
 
 def _interruption(chains: int, draws: int) -> Problem:
     return Problem(
-        f"The run was interrupted: this result has {chains} chains of {draws:,} draws, and any cure that was "
-        "under way has not been made. Sample again, and let it finish."
+        f"The run was interrupted: this result has {chains} chains of {draws:,} draws, and problems that the "
+        "checks found may not have been put right. Sample again, and let it finish."
     )
 
 
@@ -201,7 +201,7 @@ class Call:
         if not live:
             kept = kept.on(posterior, self.version)
             if len(impossible := kept.impossible(posterior)):
-                kept = kept._replace(objection="they rule out where the chains were")
+                kept = kept._replace(objection="the new data rule out the chains' last positions")
         objection = kept.objection
         if kept.is_borrowed and not objection:
             with np.errstate(all="ignore"):
@@ -218,7 +218,7 @@ class Call:
             run = self._draw(chains, kept)
             is_on_new_data = kept.tuned_version != kept.centred_version
             if is_on_new_data and (found := failure(chains, run.trace, run.problems)):
-                objection, failed = objection or "a run with it failed its checks", [found.draws]
+                objection, failed = objection or "a run on the new data failed its checks", [found.draws]
         if not objection:
             return
         finding = f"The tuning was made for other data: {objection}."
@@ -227,7 +227,7 @@ class Call:
                 Problem(f"{finding} The result may be wrong, or less precise. {_TUNE_AGAIN}")
             )
             return
-        self.retuned = f"{finding} It was made again."
+        self.retuned = f"{finding} Warm-up was run again."
         _LOG.info(self.retuned)
         posterior.monitor.note(self.retuned)
         self._tune(self._new_starts(kept, not len(impossible)), failed)

@@ -110,7 +110,7 @@ def test_results_survive_a_file_and_plot_with_arviz(regression, tmp_path):
         ({"coupling": 1.0}, "coupling must lie strictly between -1 and 1"),
         ({"step_size": np.nan}, "step_size must lie"),
         ({"method": "nuts"}, "method must be one of"),
-        ({"coupling": 0.5, "step_size": 1.0}, "mix the two samplers"),
+        ({"coupling": 0.5, "step_size": 1.0}, "belong to different methods"),
         ({"order": 1000}, "order must be at most"),
         ({"target_accept": 0.9, "exact": False}, "always exact"),
         ({"target_ess": -1}, "target_ess must be"),

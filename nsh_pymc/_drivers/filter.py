@@ -1,12 +1,9 @@
 """The online filter."""
 
 import os
-import pickle
 from collections.abc import Mapping, Sequence
 from math import inf
 from numbers import Real
-from pathlib import Path
-from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -23,7 +20,7 @@ from nsh_pymc._filtering.engine import Engine
 from nsh_pymc._filtering.initial import first_belief
 from nsh_pymc._filtering.inputs import Data
 from nsh_pymc._filtering.learning import fitting
-from nsh_pymc._filtering.storage import results, saved
+from nsh_pymc._filtering.storage import files, results, saved
 from nsh_pymc._filtering.update.allocate import AUTO_COMPONENTS, Options
 from nsh_pymc._model.one_step import OneStep, Roles, compiled, current_data
 from nsh_pymc._results import DECODERS
@@ -263,28 +260,33 @@ class Filter:
     def __getstate__(self) -> dict[str, Any]:
         return saved.pack(self._engine, self._origin)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._engine, self._origin = saved.unpack(state)
+    def __setstate__(self, state: dict[str, Any], model: pm.Model | None = None) -> None:
+        self._engine, self._origin = saved.unpack(state, model)
         self._checked = FilterCheck(self._engine)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Pickle the filter with its model. An earlier file is replaced only once the new one is whole."""
-        scratch = Path(f"{os.fspath(path)}.{os.getpid()}.{get_ident()}.part")
-        try:
-            scratch.write_bytes(pickle.dumps(self))
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+    def save(self, path: str | os.PathLike[str], *, include_model: bool = True) -> None:
+        """Write the filter's state as arrays, which `load` reads under any supported version of PyMC.
+
+        The file is a NumPy ``.npz`` archive, whatever its name. An earlier file is replaced only once the new
+        one is whole. Unless `include_model` is False, the model is pickled beside the arrays, so that `load`
+        can do without it for as long as PyMC and PyTensor can read that pickle.
+        """
+        files.write(path, saved.pack(self._engine, self._origin, include_model))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Filter":
-        """A filter that goes on as the saved one would have. Load only files you trust: this unpickles."""
-        try:
-            loaded = pickle.loads(Path(path).read_bytes())
-        except (pickle.UnpicklingError, EOFError):
-            loaded = None
-        if not isinstance(loaded, cls):
-            raise ValueError(f"{path} is not a whole file written by Filter.save.")
+    def load(cls, path: str | os.PathLike[str], model: pm.Model | None = None) -> "Filter":
+        """A filter that goes on as the saved one would have.
+
+        Give the one-step `model`, built again as it was, to load a file from another version of PyMC. The
+        values of its `pm.Data` are taken from the file. Other variables or shapes are an error, and another
+        density earns a warning.
+
+        Without `model`, and for files of formats 1 and 2, this unpickles: load only files that you trust.
+        Format 1 did not keep the first belief, so give that once, as ``reset(initial={...})``, before resets
+        or trials.
+        """
+        loaded = cls.__new__(cls)
+        loaded.__setstate__(files.read(path), model)
         return loaded
 
 

@@ -93,6 +93,10 @@ def test_a_broken_or_newer_file_is_named(new_counter, tmp_path):
     (tmp_path / "cut.pkl").write_bytes(pickle.dumps(new_counter())[:200])
     with pytest.raises(ValueError, match="not a whole file"):
         nsh.Filter.load(tmp_path / "cut.pkl")
+    new_counter().save(tmp_path / "cut.npz")
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "cut.npz").read_bytes()[:-200])
+    with pytest.raises(ValueError, match="not a whole file"):
+        nsh.Filter.load(tmp_path / "cut.npz")
     with pytest.raises(ValueError, match="upgrade"):
         new_counter().__setstate__(new_counter().__getstate__() | {"nsh_format_version": 99})
 

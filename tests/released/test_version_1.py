@@ -43,7 +43,7 @@ def test_a_sweep_can_be_drawn_and_tabulated():
 def test_a_migrated_filter_is_saved_by_name_and_asks_for_its_first_belief(tmp_path):
     tracker, row = nsh.Filter.load(FOLDER / "filter.pkl"), {"counts": [20, 25]}
     saved = tracker.__getstate__()
-    assert saved["nsh_format_version"] == 2 and "belief.mean" in saved["arrays"]
+    assert saved["nsh_format_version"] == 3 and "belief.mean" in saved["arrays"]
     tracker.save(tmp_path / "again.pkl")
     again = nsh.Filter.load(tmp_path / "again.pkl")
     np.testing.assert_array_equal(again.update(row).draws["x"], tracker.update(row).draws["x"])

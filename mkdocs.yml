@@ -4,34 +4,37 @@ site_description: PyMC samplers, filters and diagnostics tuned for a budget of n
 
 nav:
   - Home: index.md
-  - Sampling:
-      - Samplers: samplers.md
-      - Warm-up and transports: transports.md
-      - The gradient decoder: decoder.md
-      - Comparing models: comparing.md
-      - Many fits, and long runs: many.md
-      - Compiled densities: densities.md
-      - Discrete variables: discrete.md
-      - PyMC and its libraries: ecosystem.md
-      - Diagnostics: diagnostics.md
-      - Benchmarks: benchmarks.md
-  - Filtering:
-      - Tracking: tracking.md
-      - Filter benchmarks: filter-benchmarks.md
-  - Examples:
+  - Getting started:
+      - Your first fit: getting-started.md
       - A hierarchical model: examples/hierarchical.md
       - Three psychometric curves: examples/psychometric.md
-      - A recording: examples/recording.md
+      - Decoding a recording: examples/recording.md
       - A GLM-HMM: examples/glm-hmm.md
-  - Research:
-      - Circuits: circuits.md
-      - Papers: papers.md
-      - Pipeline: pipeline.md
+  - How-to guides:
+      - Respond to a warning: warnings.md
+      - Estimate from few draws: decoder.md
+      - Fit new or many data sets: many.md
+      - Compare models: comparing.md
+      - Sample discrete variables: discrete.md
+      - Use Bambi and other libraries: ecosystem.md
+      - Track a changing state: tracking.md
+      - Simulate circuits and test recordings: circuits.md
+      - Run the pipeline: pipeline.md
+  - Explanations:
+      - Tuning for n draws: tuning.md
+      - How warm-up works: transports.md
+      - How a model is compiled: densities.md
+      - The papers: papers.md
+      - Architecture: architecture.md
   - Reference:
+      - Sampler settings and results: samplers.md
+      - The summary and its plots: diagnostics.md
+      - Benchmarks: benchmarks.md
+      - Filter benchmarks: filter-benchmarks.md
+      - Glossary: glossary.md
       - nsh_pymc: reference/index.md
       - nsh_pymc.theory: reference/theory.md
       - nsh_pymc.neural: reference/neural.md
-  - Architecture: architecture.md
 
 theme:
   name: material
@@ -65,7 +68,7 @@ plugins:
             show_source: false
             signature_crossrefs: true
 
-hooks: [docs/front_page.py]
+hooks: [docs/front_page.py, docs/equations.py]
 exclude_docs: "*.py"
 
 validation:

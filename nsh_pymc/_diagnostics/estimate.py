@@ -142,6 +142,18 @@ def estimate(
         standard errors, ``<name>_mean_se`` and ``<name>_sd_se``, and the attribute `decoder_note` names any
         variable for which it gave way to the weights. The standard errors err on the safe side: 90%
         intervals cover about 93% of windows, and more where the decoder is nearly exact.
+
+    Notes
+    -----
+    The thesis's weights come from the measured autocorrelation if there are a hundred windows or more, and
+    otherwise from the closed form at the lag-1 correlation.
+
+    The gradient decoder reads the groups `decoded_mean` and `decoded_variance`, which have the posterior's
+    shape, survive slicing and netCDF, and are NaN for an element that fell back to the weights. A step method
+    records them in `sample_stats`, as ``<name>_decoded_mean`` and ``<name>_decoded_variance``. The group
+    `decoded_shape` has 25 quantiles of each element. Where a window's mean and sd are too rough to beat
+    counting, or where a variable has point masses, probabilities and quantiles are counted from the draws.
+    Each standard error allows for 1e-5 of the posterior variance beyond the scatter that the run shows.
     """
     draws, n, (own, fallback) = posterior(tree, var_names), budget(tree, n), recorded(tree)
     one_of("decoder", decoder := decoder or own, DECODERS)

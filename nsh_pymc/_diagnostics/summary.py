@@ -155,6 +155,23 @@ def summary(
     SamplingWarning
         If the draws should not be trusted. The messages are also in ``attrs["warnings"]``, and the reason
         for each cure is in ``attrs["cures"]``.
+
+    Notes
+    -----
+    Booleans and integers count as numbers. A complex variable gains a last dim, `complex_part`, and empty or
+    non-numeric variables are left out. The table is built in blocks, so it needs little memory beyond one
+    copy of the draws.
+
+    The cost is measured over windows of n draws, or from the autocorrelation if the windows are few. ESS and
+    MCSE need 10 draws a chain, R-hat needs two chains of 4, and `autocorr_time` needs 100 draws in all and a
+    correlation that dies out within a chain. `draws_25` and its kin are infinite if bias alone is too large.
+
+    When several step methods ran, each variable takes the recorded bias of the step that moved it, and so
+    does a deterministic of that step's variables alone. For one that mixes an unadjusted step's variables
+    with others, the cost is NaN unless `moments` has it. An exact step's variables count as exact, although
+    they can inherit error from biased ones. Each step records ``sample_stats["moved"]``, which is JSON that
+    lists each variable under "wholly", "partly" or "not", by how many of the free variables behind it are
+    that step's.
     """
     one_of("kind", kind, _KINDS)
     one_of("ci_kind", ci_kind, (None, "eti", "hdi"))

@@ -200,6 +200,11 @@ class Sampler:
         -----
         SamplingWarning
             Once, if any fit has failed or has a warning of its own.
+
+        Notes
+        -----
+        Models with discrete variables or several modes are tuned afresh for each data set. Ctrl-C returns the
+        fits that were finished, and the rest have the `status` "not run".
         """
         return many.sample_many(self, datasets, executor, keep_draws, store, keywords)
 

@@ -100,7 +100,8 @@ def replace_pm_sample(**keywords: Any) -> Iterator[None]:
     A call that the compiled path cannot serve, such as one with its own `step` or a minibatch, goes to PyMC,
     and a line in the log says why. Keywords that only say how to run NUTS, such as `nuts_sampler` and `init`,
     are ignored. The replacement holds for every thread, and is undone when the block ends, however it does.
-    A name bound earlier by ``from pymc import sample`` is not reached.
+    A name bound earlier by ``from pymc import sample`` is not reached. If the block's keywords choose a
+    method, the library's `target_accept` is dropped.
 
     Parameters
     ----------

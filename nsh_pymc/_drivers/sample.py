@@ -44,6 +44,17 @@ def compile(model: pm.Model | None = None, *, rewrites: bool = True, progressbar
     Later calls see `pm.set_data` without compiling again, unless a free variable changes shape.
     ``rewrites=False`` leaves the density to PyTensor's own compiler. With `progressbar`, a terminal or a
     notebook shows the time so far.
+
+    Notes
+    -----
+    In our compiled code, exp, log, log1p, expm1, tanh, sigmoid, softplus and powers are within 3.5 ulp, and
+    erf, erfc and erfcx within 7. gammaln and its derivative are within 2e-14 plus 2e-15 of their value. The
+    gradient of an incomplete gamma or beta function in its shape is a finite difference, good to about eight
+    digits. Integers are exact up to 2**53, and NaN cast to an integer stays NaN. As in PyMC, an invalid
+    parameter gives minus infinity, and any other undefined result NaN.
+
+    Trigonometric functions are not vectorised, and factorisations above order 12 go to LAPACK. The code is
+    made for this processor, unless ``NUMBA_CPU_NAME=generic`` is set.
     """
     model = _checked(model)
     with shown(progressbar, transient=True):

@@ -42,6 +42,8 @@ SIZES = np.r_[
     1 + RNG.normal(0, 1e-6, 100),
 ]
 POINTS = np.r_[SIZES, -SIZES]
+IS_EXTENDED = np.finfo(np.longdouble).eps < np.finfo(float).eps  # It is not on Windows and Apple Silicon.
+ROUNDING = 0 if IS_EXTENDED else 2  # The reference's own, in ulp.
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -76,13 +78,13 @@ def ulps(found, exact):
         (pt.log1p, np.log1p, 2),
         (pt.expm1, np.expm1, 2.5),
         (pt.tanh, np.tanh, 3.5),
-        (pt.sigmoid, lambda x: 1 / (1 + np.exp(-x)), 3.5),
+        (pt.sigmoid, lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))), 3.5),
         (pt.softplus, lambda x: np.logaddexp(0, x), 3.5),
     ],
 )
 def test_a_few_ulp_everywhere(evaluate, function, exact, limit):
     found, expected = vectorised(evaluate, function, POINTS), exact(POINTS.astype(np.longdouble))
-    assert ulps(found, expected) <= limit
+    assert ulps(found, expected) <= limit + ROUNDING
     assert (np.signbit(found) == np.signbit(expected))[POINTS == 0].all()
 
 
@@ -91,7 +93,7 @@ def test_powers(evaluate):
     powers = RNG.uniform(-750, 715, len(bases)) / np.log(bases)
     edge_bases, edge_powers = (a.ravel() for a in np.meshgrid(*[np.r_[EDGES, -EDGES]] * 2))
     x, y = np.r_[bases, edge_bases], np.r_[powers, edge_powers]
-    assert ulps(vectorised(evaluate, pt.pow, x, y), x.astype(np.longdouble) ** y) <= 2
+    assert ulps(vectorised(evaluate, pt.pow, x, y), x.astype(np.longdouble) ** y) <= 2 + ROUNDING
 
 
 @pytest.mark.parametrize("name", ["erf", "erfc", "erfcx"])
@@ -101,7 +103,8 @@ def test_error_functions(evaluate, name):
         erfc, wide = np.vectorize(math.erfc)(POINTS), POINTS.astype(np.longdouble)
         erfcx = np.where(POINTS > 1, special.erfcx(POINTS), np.exp(wide**2) * erfc)
     exact = {"erf": np.vectorize(math.erf)(POINTS), "erfc": erfc, "erfcx": erfcx}[name]
-    assert ulps(vectorised(evaluate, getattr(pt, name), POINTS), exact) <= 7
+    points = slice(None) if IS_EXTENDED or name != "erfcx" else ~(POINTS < -1)
+    assert ulps(vectorised(evaluate, getattr(pt, name), POINTS)[points], exact[points]) <= 7 + ROUNDING
 
 
 @pytest.mark.parametrize(("function", "exact"), [(pt.gammaln, special.gammaln), (pt.psi, special.psi)])

@@ -13,5 +13,5 @@ grouped into loops, and written out as LLVM vector code. Read the files in this 
 4. `gradient` differentiates them, by the table in `derivatives`.
 5. `schedule` groups them into loops. `emit` writes those, with `elementwise`, `vector_math` and
    `vector_special`, while `calls` and `lapack` write the nodes that are not elementwise. They use `ir` for
-   LLVM's syntax and `memory` for addresses. `machine` compiles the text.
+   LLVM's syntax and `memory` for addresses. `machine` compiles the text, and `symbols` links it.
 """

@@ -13,7 +13,7 @@ from nsh_pymc._compiler.simd.schedule import IN_MEMORY, INPUTS, Loop, schedule
 
 _CALLS = calls.WRITERS | lapack.WRITERS
 _MODULE = """
-define double @native(ptr %x, ptr %out, i64 %size, ptr noalias readonly %table) nounwind {attributes} {{
+define double @native(ptr %x, ptr %out, i64 %size, ptr noalias readonly %table) nounwind #0 {{
 {body}
 }}
 {declarations}
@@ -171,7 +171,6 @@ def emit(scalar: Node, parts: Sequence[Node], processor: Processor, flexible: bo
         calls.copy(writer, parts, Value(code, "%out", "ptr"))
     writer.memory.enclose()
     text = _MODULE.format(
-        attributes=f'"min-legal-vector-width"="{64 * processor.lanes}" "probe-stack"="inline-asm"',
         body="\n".join(filter(None, [*code.allocations, *code.lines, f"ret {result}"])),
         declarations="\n".join(code.declarations.values()),
     )

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from nsh_pymc._compiler.simd.calls import Writer, copy, in_memory
 from nsh_pymc._compiler.simd.ir import Value
-from nsh_pymc._compiler.simd.machine import symbol
 from nsh_pymc._compiler.simd.nodes import Node
+from nsh_pymc._compiler.simd.symbols import PREFIX
 
 _EIGEN_WORK = 70  # Doubles a row for dsyevr: 6, and the largest block that LAPACK chooses.
 
@@ -26,7 +26,7 @@ def _fortran(writer: Writer, name: str, *arguments: Node | Value | str | float) 
                 return x
         return code.variable(writer.memory.length(int(x)).convert("trunc", "i32"))
 
-    code.call(symbol(name), None, *map(address, arguments))
+    code.call(PREFIX + name, None, *map(address, arguments))
 
 
 def _matmul(writer: Writer, node: Node) -> None:

@@ -11,7 +11,7 @@ from math import factorial, inf, ldexp, log, nan, sqrt
 import numpy as np
 
 from nsh_pymc._compiler.simd.ir import Value
-from nsh_pymc._compiler.simd.machine import symbol
+from nsh_pymc._compiler.simd.symbols import FROM_SCIPY, PREFIX
 
 _LN2_HIGH = ldexp(round(ldexp(log(2), 32)), -32)  # Short enough that its product with an exponent is exact.
 _LN2_LOW = float(Decimal(2).ln() - Decimal(_LN2_HIGH))
@@ -31,8 +31,8 @@ def library(name: str, *args: Value) -> Value:
     """A C function, lane by lane."""
     code, lanes = args[0].code, args[0].lanes
     scalars = [[a.lane(i) for a in args] for i in range(lanes)]
-    skip_dispatch = [code.constant([0], "i32")] if symbol(name) != name else []  # Cython's hidden argument.
-    return code.vector([code.call(symbol(name), each[0], *each, *skip_dispatch) for each in scalars], lanes)
+    skip_dispatch = [code.constant([0], "i32")] if name in FROM_SCIPY else []  # Cython's hidden argument.
+    return code.vector([code.call(PREFIX + name, each[0], *each, *skip_dispatch) for each in scalars], lanes)
 
 
 def unless(rare: Value, result: Value, name: str, *args: Value) -> Value:

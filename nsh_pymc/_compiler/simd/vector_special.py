@@ -1,8 +1,9 @@
 """The gamma and error functions on whole vectors."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cache
-from math import factorial, inf, log, pi, sqrt
+from math import factorial, fsum, inf, log, pi, sqrt
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -49,13 +50,15 @@ def digamma(x: Value) -> Value:
 def _erfcx_series() -> list[float]:
     """Of (1 + 2x) erfcx(x), in t = (x - centre) / (x + centre), as in Shepherd and Laframboise (1981).
 
-    It is fitted at many Chebyshev points in extended precision, so that SciPy's rounding errors average out.
+    It is fitted at many Chebyshev points, so that SciPy's rounding errors average out. Angles are in degrees
+    and sums are exact, so that the fit adds no error of its own, with or without a long double.
     """
     count = 4096
-    angles = np.arccos(np.longdouble(-1)) * (np.arange(count) + 0.5) / count
-    x = (_ERFCX_CENTRE / np.tan(angles / 2) ** 2).astype(float)
-    values = special.erfcx(x) * (1 + 2 * x.astype(np.longdouble))
-    terms = 2 * (np.cos(np.outer(np.arange(_ERFCX_DEGREE + 1), angles)) * values).mean(1)
+    angles = 180 * (np.arange(count) + 0.5) / count
+    x = _ERFCX_CENTRE * special.cotdg(angles / 2) ** 2
+    values = special.erfcx(x) * (1 + 2 * x)
+    waves = special.cosdg(np.outer(np.arange(_ERFCX_DEGREE + 1), angles))
+    terms = np.array([Fraction(fsum(wave * values)) * 2 / count for wave in waves])
     terms[0] /= 2
     return [float(term) for term in chebyshev.cheb2poly(terms)]
 

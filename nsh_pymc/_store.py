@@ -11,10 +11,10 @@ import pickle
 import secrets
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +45,20 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(plain(value)).encode()).hexdigest()[:16]
 
 
+def _check_names(names: Iterable[Hashable], folder: Path) -> None:
+    """Zarr keeps each array in a folder of its name. Two that shared one would overwrite each other."""
+    with TemporaryDirectory(prefix=".", dir=folder) as trial:
+        for name in names:
+            try:
+                Path(trial, str(name)).mkdir()
+            except OSError as error:
+                raise ValueError(
+                    f"A store needs a folder named {name!r}, which this disk refuses ({error.strerror}). "
+                    "On macOS and Windows, names must differ in more than case, and Windows allows none of "
+                    '<>:"|?*. Rename that variable, or leave out store=.'
+                ) from None
+
+
 class Store:
     """Open a store for a call, or make one. Use it as a context, which keeps other writers out.
 
@@ -54,6 +68,8 @@ class Store:
         A digest of the model and its data, and some numbers that they give.
     settings, random_seed
         The rest of the call. With no seed, the store keeps one of its own. Either is then `seed`.
+    names
+        Of the variables that will be written, so that any which cannot be is refused before the work.
     """
 
     def __init__(
@@ -63,6 +79,7 @@ class Store:
         values: list[float],
         settings: Mapping[str, Any],
         random_seed: Any,
+        names: Iterable[Hashable] = (),
     ) -> None:
         try:
             import zarr
@@ -76,13 +93,14 @@ class Store:
         digests = {name: digest(value) for name, value in {**settings, "random_seed": first}.items()}
         call = {"model": model, "values": values, "settings": digests, "seed": secrets.randbits(63)}
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
-            self._create(call)
+            self._create(call, names)
         saved = self._check(call)
         self.seed = saved["seed"] if random_seed is None else random_seed
         self._lock = FileLock(self.path / ".lock", timeout=0)
 
-    def _create(self, call: dict[str, Any]) -> None:
+    def _create(self, call: dict[str, Any], names: Iterable[Hashable]) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        _check_names(names, self.path.parent)
         scratch = self.path.with_name(f".{self.path.name}.{os.getpid()}.part")
         self._zarr.create_group(
             scratch,
@@ -142,6 +160,7 @@ class Store:
 
     def write(self, group: str, dataset: xr.Dataset, encoding: Mapping[Any, Any] | None = None) -> None:
         """In place of any group of that name. Readers see it once it is published."""
+        _check_names(dataset.variables, self.path)
         dataset.to_zarr(self.path, group=group, mode="w", encoding=encoding, consolidated=False, **_ZARR)
 
     def publish(self, **attrs: int) -> None:

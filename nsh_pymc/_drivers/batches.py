@@ -38,6 +38,7 @@ _BATCHES, _LARGEST_BATCH = 64, 50  # Enough to share the work evenly, and each l
 _LENDERS = 8  # The data sets that are tried for one that fits cleanly, before all are fitted afresh.
 # How processes start, as in `pm.sample`, and the seconds of work that repay it.
 _START, _WORTH_PROCESSES = ("fork", 1.0) if sys.platform == "linux" else ("spawn", 30.0)
+_MOST_PROCESSES = 61 if sys.platform == "win32" else sys.maxsize  # A pool of more fails on Windows.
 _INTERRUPTED = "The run was interrupted."
 _WORKER = threading.local()
 """Holds the `sampler` that this thread has compiled, and the `name` of the job that it is for."""
@@ -195,7 +196,7 @@ def fit_each(
                 keep(places, saved)
             else:
                 batches[places] = [tasks[i] for i in places]
-        left, count = sum(map(len, batches)), min(cores, len(batches))
+        left, count = sum(map(len, batches)), min(cores, len(batches), _MOST_PROCESSES)
         may_fork = count > 1 and not multiprocessing.current_process().daemon
         if executor is None and may_fork and seconds * left > _WORTH_PROCESSES:
             executor = stack.enter_context(ProcessPoolExecutor(count, multiprocessing.get_context(_START)))

@@ -157,7 +157,7 @@ class Sampler:
         else:
             asked = request._asdict() | {"var_names": list(outputs.layout)}
             asked |= vars(asked.pop("settings"))
-            with Store(store, *identity(self._density, outputs), asked, random_seed) as disk:
+            with Store(store, *identity(self._density, outputs), asked, random_seed, outputs.layout) as disk:
                 tree = disk.result() if disk.is_complete else run(disk.seed, disk)
         if not quiet:
             found = (attrs := tree["posterior"].attrs)["warnings"].splitlines()

@@ -51,8 +51,8 @@ def sample_many(
     else:
         asked = {name: value for name, value in keywords.items() if name not in _NOT_OF_THE_RESULT}
         asked |= {"datasets": [labels, data], "keep_draws": keep_draws}
-        model = identity(sampler._density, sampler._current_outputs(keywords.get("var_names")))
-        with Store(path, *model, asked, keywords.get("random_seed")) as store:
+        model = identity(sampler._density, outputs := sampler._current_outputs(keywords.get("var_names")))
+        with Store(path, *model, asked, keywords.get("random_seed"), outputs.layout) as store:
             tree = (
                 store.result()
                 if store.is_complete

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -30,7 +32,7 @@ def test_the_budget_defaults_to_the_draws(gaussian):
     assert (tree["sample_stats"]["n"] == 7).all()
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", "spawn"] if sys.platform == "linux" else ["spawn"])
 def test_processes_give_the_same_draws(skewed, context):
     step = nsh.Langevin(model=skewed.model)
     alone, apart = (

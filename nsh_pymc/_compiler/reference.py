@@ -25,6 +25,7 @@ _ON_ARRAYS: dict[type, Callable[..., np.ndarray]] = {
     ps.Softplus: lambda x: np.logaddexp(0, x),
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    ps.Cast: np.asarray,  # Given the result's type below, where a narrow integer wraps around.
     ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1],
 }
 

@@ -93,6 +93,8 @@ _FUNCTIONS: dict[type, Callable[..., Node]] = {
     ps.Mul: lambda *terms: reduce(mul, sorted(terms, key=lambda a: (not a.is_known, a.size > 1))),
     I0e: _named("i0e"),
     I1e: _named("i1e"),
+    ps.I0: lambda x: x.apply("i0e") * x.apply("abs").apply("exp"),
+    ps.I1: lambda x: x.apply("i1e") * x.apply("abs").apply("exp"),
     ps.GT: lambda a, b: a > b,
     ps.GE: lambda a, b: a >= b,
     ps.IsNan: lambda x: x.apply("ne", x),

@@ -1,6 +1,7 @@
 """Machine code for each platform is emitted here, and every name that it refers to must have an address."""
 
 import ctypes
+import re
 from unittest import mock
 
 import llvmlite.binding as llvm
@@ -49,16 +50,26 @@ def large_frame(x):
     return pt.cumsum(pt.sin(x[np.arange(700) % 40]))[::7].sum()
 
 
-def texts(target):
-    """One module takes its memory from the arenas, under a lock, and the other from the stack."""
+def texts(target, functions):
+    """The module for each function and the size of its gradient."""
     x, found = pt.tensor(shape=(40,)), []
     with (
         mock.patch.object(program, "processor", lambda: target),
         mock.patch.object(program, "compile_text", lambda text, _: found.append(text) or Compiled(0, None)),
     ):
-        program.Vectorised(x, [everything(x), pt.zeros(0)], None, True).update({}, {})
-        program.Vectorised(x, [large_frame(x)], 40, True).update({}, {})
+        for function, size in functions:
+            program.Vectorised(x, [function(x), pt.zeros(0)], size, True).update({}, {})
     return found
+
+
+def lowered(text, target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        llvm.Target.from_triple(target.triple)
+    except RuntimeError:
+        pytest.skip("This build of LLVM cannot emit code for that processor.")
+    return machine.lowered(text, target)
 
 
 def undefined(code):
@@ -79,17 +90,11 @@ def undefined(code):
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_every_symbol_is_accounted_for(platform):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     target, used = PLATFORMS[platform], set()
-    try:
-        llvm.Target.from_triple(target.triple)
-    except RuntimeError:
-        pytest.skip("This build of LLVM cannot emit code for that processor.")
-    every, large = modules = texts(target)
-    assert "atomicrmw" in every and "atomicrmw" not in large
+    every, large = modules = texts(target, [(everything, None), (large_frame, 40)])
+    assert "atomicrmw" in every and "atomicrmw" not in large  # Memory from the arenas, and from the stack.
     for text in modules:
-        module, emitter = machine.lowered(text, target)
+        module, emitter = lowered(text, target)
         names = undefined(emitter.emit_object(module))
         assert names <= symbols.needed(text, target.triple)
         used |= names
@@ -136,3 +141,17 @@ def test_a_lapack_with_64_bit_integers_is_refused(monkeypatch, unlinked):
     capsule = new(("PyCapsule_New", ctypes.pythonapi))(1, signature, None)
     monkeypatch.setitem(cython_lapack.__pyx_capi__, "dpotrf", capsule)
     assert "SciPy's dpotrf" in refusal(lambda x: pt.linalg.cholesky(x.reshape((20, 20)) + 20 * np.eye(20)))
+
+
+@pytest.mark.parametrize("platform", ["Apple Silicon", "Linux aarch64", "Windows"])
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_product_that_a_step_function_reads_is_not_fused(platform, size):
+    """For Arm, LLVM fuses a product into any sum that allows it, whatever the product allows."""
+
+    def is_fused(function):
+        [text] = texts(PLATFORMS[platform], [(function, None)])
+        module, emitter = lowered(text, PLATFORMS[platform])
+        return bool(re.search(r"fn?m(add|sub|la|ls)", emitter.emit_assembly(module)))
+
+    assert is_fused(lambda x: (x[:size] * x[-size:] - x[5]).max())
+    assert not is_fused(lambda x: pt.floor(x[:size] * x[-size:] - x[5]).max())

@@ -10,7 +10,11 @@ from nsh_pymc._compiler.simd.machine import Processor
 SERIES = vector_math.FUNCTIONS | vector_special.FUNCTIONS
 """The functions that have a vector form. The others call a library, lane by lane."""
 _ARITHMETIC = ("add", "sub", "mul", "div")
-_EXACT = {"exact_mul": Value.__mul__, "exact_div": Value.__truediv__}
+# Without the fence, LLVM's code for Arm would fuse the product into a sum that follows.
+_EXACT: dict[str, Callable[..., Value]] = {
+    "exact_mul": lambda a, b: (a * b).intrinsic("arithmetic.fence"),
+    "exact_div": Value.__truediv__,
+}
 _INTRINSICS = {
     "abs": "fabs",
     "sqrt": "sqrt",

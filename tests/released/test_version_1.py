@@ -23,6 +23,7 @@ def test_a_sample_has_the_summary_that_it_had():
     assert nsh.estimate(tree)["beta_mean"].sizes == {"chain": 2, "window": 10, "term": 2}
 
 
+@pytest.mark.saved_model
 def test_a_filter_goes_on_as_its_stored_result_did():
     stored, tracker = xr.load_datatree(FOLDER / "filter_result.nc"), nsh.Filter.load(FOLDER / "filter.pkl")
     assert tracker.time == 40
@@ -40,6 +41,7 @@ def test_a_sweep_can_be_drawn_and_tabulated():
     assert sweep.plot(dataset).axes
 
 
+@pytest.mark.saved_model
 def test_a_migrated_filter_is_saved_by_name_and_asks_for_its_first_belief(tmp_path):
     tracker, row = nsh.Filter.load(FOLDER / "filter.pkl"), {"counts": [20, 25]}
     saved = tracker.__getstate__()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import xarray as xr
 
 import nsh_pymc as nsh
@@ -9,6 +10,7 @@ import nsh_pymc as nsh
 FOLDER = Path(__file__).with_name("version_2")
 
 
+@pytest.mark.saved_model
 def test_a_mixture_goes_on_learning_as_its_stored_result_did_and_keeps_its_first_belief():
     stored, tracker = xr.load_datatree(FOLDER / "filter_result.nc"), nsh.Filter.load(FOLDER / "filter.pkl")
     assert tracker.time == 40

@@ -106,7 +106,7 @@ def test_an_angle_is_scored_and_drawn_on_the_circle(own, tmp_path):
         "def build_model():\n"
         "    with pm.Model() as model:\n"
         "        x = pm.VonMises('x', pm.Data('x_prev', 0.0), 20)\n"
-        "        pm.VonMises('seen', x, 200, observed=pm.Data('y', 0.0))\n"
+        "        pm.VonMises('seen', x, 200.1, observed=pm.Data('y', 0.0))\n"  # PyMC 6.3 overflows on 200.
         "    return model\n"
     )
     rows = "".join(f"{np.angle(np.exp(1j * angle))},{angle}\n" for angle in 0.1 * np.arange(100))

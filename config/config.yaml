@@ -33,6 +33,8 @@ sweeps:
     seeds: [1, 2, 3]
     samplers:
       - method: nuts
+      - method: nuts
+        function: non_centred
       - method: linear_gaussian
         coupling: [auto, 0, 0.5]
       - method: langevin

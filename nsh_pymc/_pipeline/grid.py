@@ -15,7 +15,7 @@ _NUTS_WEIGHT = 40  # A run of NUTS, which serves every budget, takes about as lo
 
 _COORDINATES = ["precondition", "reparametrize"]
 PARAMETERS = {
-    "nuts": ["target_accept"],
+    "nuts": ["target_accept", "function"],
     **{
         name: ["exact"] * own.may_be_unadjusted + [*own.keywords, *_COORDINATES]
         for name, own in METHODS.items()

@@ -16,7 +16,7 @@ from nsh_pymc._diagnostics.decoded import decoded
 from nsh_pymc._diagnostics.draws import group, statistics
 from nsh_pymc._diagnostics.estimate import window_weights
 from nsh_pymc._studies._user import build_model
-from nsh_pymc._sweeps.model import Settings, flatten, known_moments, run_nuts, scored
+from nsh_pymc._sweeps.model import Settings, flatten, known_moments, other_form, run_nuts, scored
 
 _LAGS = 10  # A chain has at least 20 draws.
 _AVERAGES = {
@@ -47,7 +47,8 @@ def run(
                 "callback": lambda **_: times.append(process_time()),
                 "discard_tuned_samples": False,
             }
-            tree = run_nuts(model, names, cores=cores, **watched, **common, **keywords)
+            form = other_form(settings, keywords.pop("function")) if "function" in keywords else model
+            tree = run_nuts(form, names, cores=cores, **watched, **common, **keywords)
             began, warmup = (
                 times[0],
                 int(group(tree, "warmup_sample_stats").get("n_steps", np.zeros(0)).sum()),

@@ -59,6 +59,11 @@ def _is_given(means: xr.Dataset, key: str) -> np.ndarray:
     return means[key].values > 0 if key == "leapfrog_steps" else means[key].notnull().values
 
 
+def _bars(means: xr.Dataset) -> np.ndarray:
+    """The relative cost's standard errors. A bar that reached zero would have no place on a log scale."""
+    return np.minimum(means["stderr"].values, 0.9 * means["relative_cost"].values)
+
+
 def _style(means: xr.Dataset, i: int) -> dict:
     """A budget's look, the same in every panel."""
     colour = colormaps["viridis"](0.8 * i / max(means.sizes["n"] - 1, 1))
@@ -81,7 +86,7 @@ def _best_of_each_method(by_budget: Axes, by_lag: Axes, means: xr.Dataset) -> No
     middle = means["n"].values[(means.sizes["n"] - 1) // 2]
     methods = list(dict.fromkeys(means["method"].values))
     for label, best in best_of_each_method(means).items():
-        i, line = methods.index(best["method"].values[0]), _LINES[label.partition(", ")[2]]
+        i, line = methods.index(best["method"].values[0]), _LINES.get(label.partition(", ")[2], "--")
         style: dict = {"color": COLOURS[i], "marker": _MARKERS[i], "markersize": 4, "linestyle": line}
         error = best["stderr"] * best["independent_cost"]
         by_budget.errorbar(best["n"], best["cost"], error, label=label, **style)
@@ -102,11 +107,12 @@ def _best_of_each_method(by_budget: Axes, by_lag: Axes, means: xr.Dataset) -> No
 
 def _profile(ax: Axes, means: xr.Dataset, key: str) -> None:
     """Cost against one parameter, at the best of the other settings."""
-    costs = means["relative_cost"].isel(sampler=_is_given(means, key))
-    lowest = pd.DataFrame(costs.values).groupby(costs[key].values).min()
+    given = means.isel(sampler=_is_given(means, key))
+    places = pd.DataFrame(given["relative_cost"].fillna(np.inf).values).groupby(given[key].values).idxmin()
     for i in range(means.sizes["n"]):
-        ax.plot(lowest.index, lowest[i], **_style(means, i))
-    ax.set(xlabel=_PARAMETERS[key], ylabel=_COST, title=f"With {_PARAMETERS[key].lower()} fixed")
+        best = given.isel(sampler=places[i].to_numpy(), n=i)
+        ax.errorbar(best[key], best["relative_cost"], _bars(best), capsize=2, **_style(means, i))
+    ax.set(xlabel=_PARAMETERS[key], ylabel=_COST, title=f"Cost against {_PARAMETERS[key].lower()}")
     ax.legend(frameon=False, fontsize="small")
     _logarithmic(ax, "y")
     if key != "coupling":
@@ -118,8 +124,7 @@ def _dots(axes: np.ndarray, rows: xr.Dataset, total: int) -> None:
     for ax, (key, title) in zip(axes, _MEASURES.items(), strict=True):
         for i in range(budgets):
             one, shift = rows.isel(n=i), 0.6 * (i + 0.5) / budgets - 0.3
-            # A bar that reached zero would have no place on a log scale.
-            error = np.minimum(one["stderr"], 0.9 * one[key]) if key == "relative_cost" else None
+            error = _bars(one) if key == "relative_cost" else None
             ax.errorbar(one[key], y + shift, xerr=error, linestyle="", **_style(rows, i))
         for stripe in y[::2]:
             ax.axhspan(stripe - 0.5, stripe + 0.5, color="0.95", zorder=0)

@@ -70,6 +70,22 @@ def run_nuts(model: pm.Model, names: Sequence[str], **keywords: Any) -> xr.DataT
     )
 
 
+def other_form(settings: Settings, function: str) -> pm.Model:
+    """The model that a sampler's own `function` builds, such as a non-centred form of the sweep's."""
+    return build_model(settings | {"function": function})
+
+
+def _check_form(model: pm.Model, settings: Settings, function: str) -> None:
+    form, names = other_form(settings, function), scored(model, settings)
+    known = [v.name for v in form.free_RVs + form.deterministics]
+    own = settings | {"var_names": [name for name in names if name in known], "moments": {}}
+    if own["var_names"] != names or known_moments(form, own).sizes != known_moments(model, own).sizes:
+        raise InputError(
+            f"{function} in {settings['model']} must have the variables that are scored, in the same "
+            f"shapes: {', '.join(names)}. Add any that it lacks with pm.Deterministic."
+        )
+
+
 def check(settings: Settings) -> None:
     """Raise a `ValueError` for whatever in the model would stop the sweep later. Nothing is compiled."""
     model, twin = build_model(settings), build_model(settings)
@@ -84,6 +100,8 @@ def check(settings: Settings) -> None:
             "Seed the random numbers that it draws."
         )
     needs_reference = known_moments(model, settings)["target_mean"].isnull().any()
+    for function in {name for entry in settings["samplers"] for name in entry.get("function", ())}:
+        _check_form(model, settings, function)
     if density.has_gradient:
         return
     if needs_reference or any(entry["method"] in _NEED_GRADIENT for entry in settings["samplers"]):

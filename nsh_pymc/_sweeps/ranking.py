@@ -17,6 +17,8 @@ def over_seeds(dataset: xr.Dataset) -> xr.Dataset:
     means["lag1"] = means["autocorrelation"].sel(lag=1, drop=True)
     if "decoder" not in means.coords:  # The first release had only the plain average.
         means.coords["decoder"] = "sampler", ["mean"] * means.sizes["sampler"]
+    if "function" not in means.coords:
+        means.coords["function"] = "sampler", [""] * means.sizes["sampler"]
     return means.assign(independent_cost=dataset["independent_cost"])
 
 
@@ -36,9 +38,12 @@ def remarks(means: xr.Dataset) -> np.ndarray:
 
 
 def best_of_each_method(means: xr.Dataset) -> dict[str, xr.Dataset]:
-    """For each method, biased or decoded by the gradient or neither, the cheapest sampler at each budget."""
+    """The cheapest sampler at each budget, for each method and form of the model. Those that are biased, or
+    decoded by the gradient, count apart.
+    """
     kinds = [~means["exact"], means["decoder"] == "gradient"]
     families = means["method"].values.astype(str) + np.select(kinds, [", biased", ", gradient decoder"], "")
+    families = families + np.array([f", {name}" if name else "" for name in means["function"].values])
     best = {}
     for family in dict.fromkeys(families):
         own = means.isel(sampler=families == family)
@@ -48,8 +53,8 @@ def best_of_each_method(means: xr.Dataset) -> dict[str, xr.Dataset]:
 
 
 def shortlist(means: xr.Dataset, limit: int) -> xr.Dataset:
-    """At most `limit` samplers, in their order: the best at each budget, and the best of NUTS."""
+    """At most `limit` samplers, in their order: the best at each budget, and NUTS's on each form."""
     place = pd.DataFrame(means["cost"].fillna(np.inf).values).rank(method="first").min(axis=1)
-    if len(nuts := place[means["method"].to_numpy() == "nuts"]):
-        place[nuts.idxmin()] = 0
+    is_nuts = means["method"].to_numpy() == "nuts"
+    place[place[is_nuts].groupby(means["function"].to_numpy()[is_nuts]).idxmin()] = 0
     return means.isel(sampler=np.sort(np.argsort(place.to_numpy(), kind="stable")[:limit]))

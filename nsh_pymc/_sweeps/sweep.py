@@ -16,7 +16,8 @@ CAPTION = (
     "The error of n consecutive draws, measured against the posterior's moments. Cost is the mean squared "
     "error of a window's average of z, plus half that of z², where z is a standardised element of the model. "
     "An element that is always 0 or 1 is scored by its average alone. "
-    "The average is the plain one, unless a decoder is named. Error bars are standard errors over seeds."
+    "The average is the plain one, unless a decoder is named. Error bars are standard errors over seeds. "
+    "The cost is per draw and leaves out warm-up, whose evaluations are given beside it."
 )
 
 _AXES = ("sampler", "n", "seed")
@@ -32,6 +33,7 @@ _UNSET = {
     "precondition": "auto",
     "reparametrize": "auto",
     "target_accept": np.nan,
+    "function": "",
     "decoder": "mean",
 }
 

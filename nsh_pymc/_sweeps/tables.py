@@ -10,6 +10,7 @@ from nsh_pymc._studies._text import markdown, table
 from nsh_pymc._sweeps.ranking import over_seeds, remarks, ties
 
 _ROWS, _ELEMENTS = 12, 20
+_NO_EVALUATIONS = 0.05  # A draw. Any chain that consults the model takes at least 1.
 
 _COLUMNS = {
     "cost": "cost",
@@ -40,11 +41,12 @@ def _advice(budget: xr.Dataset) -> str:
     usable = budget.dropna("sampler", subset=["cost"])
     if not usable.sizes["sampler"]:
         return "every sampler diverged. Try smaller steps, or `auto`."
-    sound = ~usable["warned"]
+    sound, is_nuts = ~usable["warned"], usable["method"] == "nuts"
     classes = {
         "": sound,
         "Among exact samplers, ": sound & usable["exact"],
-        "For comparison, ": usable["method"] == "nuts",
+        "For comparison, ": is_nuts & (usable["function"] == ""),
+        "On another form of the model, ": is_nuts & (usable["function"] != ""),
         "At the lowest cost, ": usable["cost"].notnull(),
     }
     sentences: dict[int, str] = {} if sound.any() else {-1: "none, as every sampler warned or diverged."}
@@ -62,16 +64,27 @@ def _merit(sampler: xr.Dataset) -> str:
     cost = sampler["relative_cost"].item()
     return (
         f"costs {cost:{'.2g' if cost < 0.1 else '.2f'}}{error} times independent draws, "
-        f"at {sampler['evals_per_draw']:.1f} evaluations a draw"
+        f"{_work(sampler)}"
         f"{'' if sampler['exact'] else ', and is biased'}{', with a warning' if sampler['warned'] else ''}"
     )
+
+
+def _work(sampler: xr.Dataset) -> str:
+    """What warm-up learned is free to every later draw, so it must be named beside their cost."""
+    each, warmup = sampler["evals_per_draw"].item(), sampler["warmup_evals"].item()
+    spent = f"a warm-up of {warmup:,.0f} evaluations" if np.isfinite(warmup) else "warm-up"
+    if each < _NO_EVALUATIONS:
+        return f"but draws only from the Gaussian fitted in {spent}, without consulting the model"
+    return f"at {each:.1f} evaluations a draw after {spent}"
 
 
 def _call(sampler: xr.Dataset) -> str:
     """The Python call that runs a sampler. Its label is the method, then `key=value` for each keyword."""
     method, *pairs = re.sub(r"(?<==)[a-z_]+\b", r'"\g<0>"', sampler["sampler"].item()).split()
     if method == "nuts":
-        call = f"pm.sample({', '.join(pair for pair in pairs if not pair.startswith('decoder='))})"
+        own = [pair for pair in pairs if not pair.startswith(("decoder=", "function="))]
+        own += [f"model={function}()"] if (function := sampler["function"].item()) else []
+        call = f"pm.sample({', '.join(own)})"
         is_weighted = sampler["decoder"] == "weighted"
         return f"`nsh.estimate({call}, n={sampler['n'].item()})`" if is_weighted else f"`{call}`"
     keywords = [f"n={sampler['n'].item()}", f'method="{method}"', *pairs]

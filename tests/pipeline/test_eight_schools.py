@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 from nsh_pymc._pipeline import ROOT
 from nsh_pymc._pipeline.yaml_files import read
+from nsh_pymc._studies._user import build_model
 
 DATA = pd.read_csv(ROOT / "config/eight_schools.csv")
 EFFECT, VARIANCE = DATA["effect"].to_numpy(), DATA["stderr"].to_numpy() ** 2
@@ -44,3 +45,14 @@ def test_the_given_moments_are_exact(config):
     for key, values in exact.items():
         stated = np.hstack([moments[name][key] for name in moments])
         np.testing.assert_allclose(stated, values[: len(stated)], atol=6e-4)
+
+
+def test_the_non_centred_form_has_the_same_posterior():
+    centred, other = (
+        build_model({"model": ROOT / "config/eight_schools.py", "function": name}).compile_logp(
+            mode="FAST_COMPILE"
+        )
+        for name in ("build_model", "non_centred")
+    )
+    z, shared = np.linspace(-1, 2, 8), {"mu": 2.0, "tau_log__": np.log(3)}
+    assert other(shared | {"z": z}) == pytest.approx(centred(shared | {"theta": 2 + 3 * z}) + 8 * np.log(3))

@@ -156,3 +156,26 @@ def test_a_job_depends_on_just_the_code_that_it_imports():
     for module, file in ("cells", "langevin.py"), ("sweep", "figure.py"):
         names = {path.name for path in fingerprints.sources(f"_sweeps.{module}")}
         assert names & {"langevin.py", "figure.py"} == {file}
+
+
+def test_nuts_runs_on_another_form_and_every_recommendation_names_its_warm_up(settings):
+    form = (
+        "def Shifted():\n"
+        "    with pm.Model() as model:\n"
+        "        pm.Deterministic('x', 2 * pm.Normal('z', shape=2) + [3, -1])\n"
+        "    return model\n"
+    )
+    clean = Path("model.py").read_text()
+    samplers = [{"method": "nuts", "function": "Shifted"}, {"method": "linear_gaussian", "exact": False}]
+    own = settings(moments=MOMENTS, samplers=samplers, n=10, seeds=1, draws=300, tune=200, chains=1)
+    for fault in ("'x'", "'y'"), ("[3, -1]", "[[3], [1]]"):
+        Path("model.py").write_text(clean + form.replace(*fault))
+        with pytest.raises(ValueError, match=r"Shifted in model\.py must have the variables"):
+            model.check(own)
+    Path("model.py").write_text(clean + form)
+    dataset = swept(own)
+    assert dataset["function"].values.tolist() == ["Shifted", ""] and (dataset["relative_cost"] < 3).all()
+    text = sweep.tables(dataset)
+    assert re.search(r"`pm.sample\(model=Shifted\(\)\)` costs [^`]* a draw after a warm-up of [\d,]+ ", text)
+    assert "draws only from the Gaussian fitted in a warm-up of" in text and "0.0 evaluations" not in text
+    assert "nuts, Shifted" in sweep.plot(dataset).axes[0].get_legend_handles_labels()[1]

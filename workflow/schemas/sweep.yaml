@@ -113,6 +113,13 @@ properties:
           type: array
           minItems: 1
           items: {type: [number, "null"], exclusiveMinimum: 0, exclusiveMaximum: 1}
+        function:
+          type: array
+          minItems: 1
+          items:
+            description: For NUTS, name a function of the model file that writes the same posterior in another form.
+            type: string
+            pattern: '^\w+$'
         decoder:
           type: array
           minItems: 1

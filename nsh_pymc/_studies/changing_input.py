@@ -14,10 +14,11 @@ from nsh_pymc._studies._drawing import GREY, legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "The poster's second table: the samples needed before the plain mean's squared error is within 25, 10 "
-    "and 5% of the optimal variance. The static chain has burn-in. The two dynamic chains have none: each "
-    "step goes on from the last sample, and is compared with the Kalman filter. Without propagation of "
-    f"uncertainty, some error remains however many samples are drawn. {_cues.FITTED}"
+    "The poster's second table. Visual and auditory Poisson neurons respond to a moving source, and the "
+    "Langevin chain samples its position. Shown are the samples needed before the plain mean's squared error "
+    "is within 25, 10 and 5% of the optimal variance. The static chain has burn-in. The two dynamic chains "
+    "have none: each step goes on from the last sample, and is compared with the Kalman filter. Without "
+    f"propagation of uncertainty, some error remains however many samples are drawn. {_cues.FITTED}"
 )
 
 _PUBLISHED = {"static": (6, 15, 31), "no propagation": (7, 17, 40), "propagation": (6, 15, 30)}

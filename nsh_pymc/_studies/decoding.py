@@ -13,11 +13,15 @@ from nsh_pymc._studies._drawing import POINTS, legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "The weighted average of least variance trusts a chain's first and last draws most (thesis Figure 7). "
-    "Bars are the closed form; circles are Algorithm 1 applied to the covariance of simulated chains. The "
-    "weights save most when the budget is a few correlation times long; circles there are the simulated "
-    "saving. Below, a neuron's spikes leave a mildly skewed posterior, a Langevin chain samples it, and a "
-    "subject reports the sign of the mean that each decoder reads from the same n draws."
+    "Above, the linear-Gaussian chain: the weighted average of least variance trusts its first and last "
+    "draws most (thesis Figure 7). Bars are the closed form; circles are Algorithm 1 applied to the "
+    "covariance of simulated chains. The weights save most when the budget is a few correlation times long; "
+    "circles there are the simulated saving. Below, a neuron's spikes leave one of nine mildly skewed "
+    "posteriors, a Langevin chain samples it, and a subject reports the sign of the mean that each decoder "
+    "reads from the same n draws. The gradient decoder, which is not in the papers, was first fitted to each "
+    "posterior in a warm-up that n does not count. Warm-up alone is the plain mean of that warm-up's draws, "
+    "which already chooses well with no further draw. So the decoder owes its accuracy at small n to "
+    "warm-up, and is no evidence that one draw is enough."
 )
 
 

@@ -14,12 +14,14 @@ from nsh_pymc._studies._drawing import legend
 from nsh_pymc._studies._text import table
 
 CAPTION = (
-    "Error against the budget: n draws for each of the filter's three decoders, or n particles for a "
-    "bootstrap filter. The exact filter is Kalman's for the linear-Gaussian model, where a fifth of the "
-    "observations are missing, and a grid for stochastic volatility. Excess error is the squared distance "
-    "from the exact mean, over the exact variance. The filter also spends evaluations on finding each "
-    "step's mode and curvature, and the right panels count them. The Laplace filter stops there and draws "
-    "nothing, so the gap below it is what sampling adds. Its Hessians count as one evaluation a state."
+    "Filtering a simulated linear-Gaussian model, with a fifth of its observations missing, and a simulated "
+    "stochastic volatility. The exact filters are Kalman's and a grid. The budget is n draws for each of our "
+    "filter's three decoders, or n particles for a bootstrap filter. Excess error is the squared distance "
+    "from the exact mean, over the exact variance. The Laplace filter finds each step's mode and curvature, "
+    "and draws nothing. Our filter does that work too before it draws, and the right panels count it, with a "
+    "Hessian as one evaluation a state. With few draws, the papers' own estimators, the plain mean and the "
+    "thesis's weights, are worse than the Laplace filter; the text above each table says up to which n. Only "
+    "the gradient correction, which is not in the papers, makes a few draws worth their cost."
 )
 
 _DECODERS = {"gradient-corrected": "gradient", "thesis's weights": "weighted", "plain mean": "mean"}
@@ -98,6 +100,16 @@ def plot(dataset: xr.Dataset) -> Figure:
     return figure
 
 
+def _verdict(own: xr.Dataset) -> str:
+    """Up to which budget the papers' estimators lose to the Laplace filter."""
+    papers = own["excess"].sel(estimator=["thesis's weights", "plain mean"]).min("estimator")
+    lost = own["n"].values[np.logical_and.accumulate((papers > own["laplace_excess"]).values)]
+    if not lost.size:
+        return ""
+    extent = "at every n here" if lost.size == own.sizes["n"] else f"up to n = {lost[-1]}"
+    return f" The papers' own estimators, the plain mean and the thesis's weights, both lose to it {extent}."
+
+
 def tables(dataset: xr.Dataset) -> str:
     text = ""
     for name in dataset["model"].values:
@@ -115,6 +127,7 @@ def tables(dataset: xr.Dataset) -> str:
         if "laplace_excess" in own:
             laplace = own["laplace_excess"].where(own["laplace_excess"] > _NEGLIGIBLE, 0)
             text += f" The Laplace filter has {laplace:.3g}, for {own['laplace_n_evals']:.3g} evaluations."
+            text += _verdict(own)
         text += "\n\n"
         text += table(["n", *_METHODS, "sd over exact sd", "evaluations per step"], rows)
     return text

@@ -20,6 +20,7 @@ SETTINGS = {
     "costs": {"windows": 1000},
     "cumulants": {},
     "decoding": {"chains": 30_000, "task_draws": 4000, "task_budgets": [1, 8]},
+    "two_modes": {"budgets": [1, 100], "windows": 100},
     "cue_combination": {"step_sizes": [1.0, 1.3], "trials": 12, "draws": 5000, "tuned_trials": 3},
     "langevin_network": {"steps": 3000},
     "linear_circuits": {"dimensions": 20, "budgets": [], "chains": 2000},
@@ -151,3 +152,20 @@ def test_each_prediction_shows_and_its_control_does_not():
     assert_allclose(ratio[0].loc[[8, 10]], [1, 1 / (1 - 0.589)], rtol=0.01)
     assert (ratio[1:] < 1).all()
     assert_allclose(d["n"], 10, rtol=0.15)
+
+
+def test_warm_up_alone_makes_the_gradient_decoders_choices():
+    d = result("decoding")
+    assert d["warmup_evals"] > 1000 and d["warmup_squared_error"] < 0.01
+    assert_allclose(d["warmup_wrong_choices"], d["ideal_wrong_choices"])
+    assert "warm-up alone" in module("decoding").tables(d)
+
+
+def test_samples_represent_two_modes_where_a_gaussian_cannot():
+    d = result("two_modes")
+    slope = np.sign(np.diff(d["density"]))
+    assert (np.diff(slope) < 0).sum() == 2
+    assert_allclose(d["density"].where(d["position"] < -0.5, 0).integrate("position"), 0.6, atol=0.01)
+    chain, tuned, independent = d["distance"].mean("chain").sel(n=100)
+    assert_allclose(independent, 0.8687 / 10 - 1 / 600, rtol=0.05)  # Kolmogorov's mean, to second order.
+    assert tuned < 1.3 * independent < d["gaussian_distance"] < chain

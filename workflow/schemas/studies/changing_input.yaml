@@ -1,4 +1,5 @@
-description: The samples needed when the input changes (the poster's second table).
+description: The samples needed when the input changes (poster section 3).
+place: [poster, 6]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
 description: Every model file, fitted to every data file, and compared by its evidence and its held-out score.
+place: [other, 4]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
 description: The joint KL cost against the moment cost (thesis Figure 5 and Appendix B).
+place: [thesis, 2]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
 description: Cue combination and the samples that it needs (poster sections 1 and 2).
+place: [poster, 4]
 type: object
 additionalProperties: false
 properties:

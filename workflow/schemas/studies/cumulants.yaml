@@ -1,4 +1,5 @@
 description: The cumulant expansion against the exact KL divergence (thesis Appendix C).
+place: [thesis, 5]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
 description: Optimal decoding weights and the error that they save (thesis Figure 7), beside the gradient decoder in a two-choice task.
+place: [thesis, 3]
 type: object
 additionalProperties: false
 properties:

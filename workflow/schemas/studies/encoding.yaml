@@ -1,4 +1,5 @@
 description: A firing rate and the distribution that it encodes (thesis Figures 1 to 4).
+place: [thesis, 1]
 type: object
 additionalProperties: false
 properties:

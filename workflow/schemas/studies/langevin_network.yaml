@@ -1,4 +1,5 @@
 description: The Langevin network for a linear dynamical system (poster section 1).
+place: [poster, 3]
 type: object
 additionalProperties: false
 properties:

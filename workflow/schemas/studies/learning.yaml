@@ -1,4 +1,5 @@
 description: Learning tuning curves online from a few samples a step (poster section 4).
+place: [poster, 7]
 type: object
 additionalProperties: false
 properties:
@@ -24,5 +25,10 @@ properties:
     type: array
     items: {type: number, minimum: 0.01, maximum: 10}
     default: [0.1, 1, 2]
+  repeats:
+    description: Independent runs, each with its own start and spikes. They give the standard errors.
+    type: integer
+    minimum: 1
+    default: 3
 examples:
-  - {n: [1], steps: 200, variances: [1]}
+  - {n: [1], steps: 200, variances: [1], repeats: 2}

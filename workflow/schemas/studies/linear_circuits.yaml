@@ -1,4 +1,5 @@
 description: Langevin, Hamiltonian and optimised circuits on an ill-conditioned Gaussian.
+place: [other, 1]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
 description: Tracking a source while it is hidden (poster section 3).
+place: [poster, 5]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
-description: The thesis's two predictions in a simulated task, and their power curves.
+description: The thesis's two predictions in a simulated task, and their power curves (thesis section 4.2).
+place: [thesis, 4]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
 description: The Gibbs network for sparse coding, against NUTS (poster section 1).
+place: [poster, 2]
 type: object
 additionalProperties: false
 properties:

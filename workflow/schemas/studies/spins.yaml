@@ -1,4 +1,5 @@
 description: Ising models and Hopfield memory (thesis Appendix D).
+place: [thesis, 6]
 type: object
 additionalProperties: false
 properties:

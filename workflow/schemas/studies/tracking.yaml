@@ -1,4 +1,5 @@
-description: Your own one-step model, filtered along your series. docs/tracking.md has an example.
+description: A one-step model of yours, filtered along your series. The default is the Nile's yearly flow.
+place: [other, 3]
 type: object
 additionalProperties: false
 properties:

@@ -1,4 +1,5 @@
 description: The filter's error against n and its evaluations, beside the exact, Laplace and bootstrap filters.
+place: [other, 2]
 type: object
 additionalProperties: false
 properties:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from nsh_pymc._pipeline.fingerprints import versions
 from nsh_pymc._pipeline.storage import whole, write_dataset, write_text
+from nsh_pymc._pipeline.summary import subject
 from nsh_pymc._results import STAMP
 from nsh_pymc._studies._text import markdown
 from nsh_pymc._studies._user import InputError
@@ -47,7 +48,8 @@ def publish(study: ModuleType, dataset: "xr.Dataset", job: dict[str, Any], outpu
     write_dataset(output.dataset, dataset)
     with whole(output.figure) as scratch:
         study.plot(dataset).savefig(scratch, format="png")
-    title, caption, tables = markdown(job["name"]), markdown(study.CAPTION), study.tables(dataset).strip()
+    title, tables = markdown(job["name"]), study.tables(dataset).strip()
+    caption = f"{markdown(subject(job['settings'], list(job['files'])))}\n\n{markdown(study.CAPTION)}".strip()
     figure = f"![{title}](figures/{Path(output.figure).name})"
     write_text(output.section, f"## {title}\n\n{caption}\n\n{figure}\n\n{tables}\n")
     write_text(output.caption, MarkdownIt("js-default").render(f"**{title}**\n\n{caption}\n\n{tables}"))

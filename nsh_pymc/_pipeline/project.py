@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from nsh_pymc._pipeline import fingerprints, grid
-from nsh_pymc._pipeline.config import Study
+from nsh_pymc._pipeline.config import SCHEMAS, Study
 from nsh_pymc._pipeline.storage import write_text
+from nsh_pymc._pipeline.summary import Entry
+from nsh_pymc._pipeline.yaml_files import read_schema
 
 _MODEL = ("model", "function", "var_names", "moments", "seed")
 _COMPARISON = "comparison"
@@ -83,6 +85,12 @@ class Project:
     def batch_job(self, stem: str) -> str:
         return self._job(stem, "_sweeps.cells", *_MODEL, "draws", "chains", "tune", "order")
 
+    def summary_job(self) -> str:
+        entries = list(map(_entry, self.studies.values()))
+        return _json(
+            {"name": "summary", "entries": entries, "code": fingerprints.of_code("_pipeline.summary")}
+        )
+
     def _job(self, stem: str, module: str, *keys: str, **extras: Any) -> str:
         """All that a job's result depends on, as JSON: Snakemake reruns the job when any of it changes."""
         study = self.studies[stem]
@@ -92,8 +100,20 @@ class Project:
             "files": {file: fingerprints.of_file(file) for file in sorted(study.files)},
             "code": fingerprints.of_code(module, "_pipeline.jobs"),
         }
-        # The report quotes this inside a script element, which a user's "</script>" would end.
-        return json.dumps(job | extras).replace("<", r"\u003c")
+        return _json(job | extras)
+
+
+def _json(job: dict[str, Any]) -> str:
+    """The report quotes this inside a script element, which a user's "</script>" would end."""
+    return json.dumps(job).replace("<", r"\u003c")
+
+
+def _entry(study: Study) -> Entry:
+    if study.is_sweep:
+        return Entry("sweep", 0, study.name, f"The model in {Path(study.settings['model']).name}.")
+    schema = read_schema(SCHEMAS / "studies" / f"{study.name}.yaml")
+    part, place = schema.get("place", ["other", 0])
+    return Entry(part, place, study.name, schema["description"])
 
 
 def _plan_file(stem: str) -> Path:

@@ -1,6 +1,7 @@
 """config/smoke.yaml, run from an empty folder."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -37,6 +38,20 @@ def test_every_study_leaves_a_dataset_a_figure_and_tables(results):
     assert np.isfinite(schools["cost"].sel(sampler=["nuts", "langevin"])).all()
     gaussian = xr.load_dataset(results / "datasets/gaussian.nc")
     assert (abs(gaussian["target_mean"] - [10, -3, 0]) < [0.004, 0.4, 40]).all()
+
+
+def test_the_summary_follows_the_papers_and_names_each_model(results):
+    summary = (results / "summary.md").read_text(encoding="utf-8")
+    opening, contents, *sections = summary.split("\n## ")
+    assert "Bernstein (2016)" in opening and "The army of one" in opening
+    texts = dict(section.split("\n", 1) for section in sections)
+    assert re.findall(r"\]\(#(\w+)\)", contents) == list(texts)
+    landmarks = ["encoding", "decoding", "spins", "two_modes", "learning", "tracking", "gaussian"]
+    assert [name for name in texts if name in landmarks] == landmarks
+    assert re.search(
+        r"Model: eight_schools.py. .*Rubin.* is centred.*eight_schools.csv", texts["eight_schools"]
+    )
+    assert "nile.csv" in texts["tracking"] and "Model: lapse.py" in texts["comparison"]
 
 
 def test_the_comparison_finds_the_lapses(results):

@@ -46,7 +46,7 @@ rule fit:
 
 
 rule summary:
-    """Join every study's caption and tables."""
+    """Join every study's caption and tables, under an opening and the contents."""
     input:
         expand("results/work/{study}/section.md", study=project.studies),
     output:
@@ -59,6 +59,6 @@ rule summary:
         mem_mb=500,
         runtime=5,
     params:
-        job=lambda wildcards: '{"name": "summary"}',
+        job=lambda wildcards: project.summary_job(),
     script:
         "../scripts/summary.py"

@@ -2,13 +2,13 @@
 
     python -m benchmarks.filter_starts [--series 30]
 
-Each series has 300 steps, and three scores:
+Each series has 300 steps, and four scores:
 
 - `silent`, the steps at which the filter has under 1% of its draws where the exact filter has over half of
-its
-  mass, and is not flagged as lost.
+  its mass, and is not flagged as lost.
 - `weight`, the largest error of any step in the probability of the region around the true state.
 - `evidence`, the error of the total log evidence.
+- `default_evidence`, the same with the default of 10 draws a step. The others are from 1,000.
 """
 
 import argparse
@@ -136,6 +136,7 @@ class Scores(NamedTuple):
     silent: int
     weight: float
     evidence: float
+    default_evidence: float
 
 
 def scores(world: World, initial: object) -> Scores:
@@ -143,9 +144,8 @@ def scores(world: World, initial: object) -> Scores:
     draws, statistics = tree["posterior/x"].values.reshape(DRAWS, *world.truth.shape), tree["sample_stats"]
     ours = world.is_near(draws - world.truth).mean(axis=0)
     silent = (exact > 0.5) & (ours < 0.01) & ~statistics["lost"].values
-    return Scores(
-        silent.sum(), np.abs(ours - exact).max(), abs(statistics["log_evidence"].values.sum() - evidence)
-    )
+    totals = (each["sample_stats/log_evidence"].values.sum() for each in (tree, world.run(initial)))
+    return Scores(silent.sum(), np.abs(ours - exact).max(), *(abs(total - evidence) for total in totals))
 
 
 def main() -> None:
@@ -162,7 +162,7 @@ def main() -> None:
     }
     for name, (make, initial) in kinds.items():
         table = pd.DataFrame([scores(make(seed), initial) for seed in range(count)])
-        misses = (table > [20, 0.1, 1]).sum()
+        misses = (table > [20, 0.1, 1, 1]).sum()
         cells = (
             f"{k} {v.median():.2g}, at worst {v.max():.2g}, {misses[k]} missed" for k, v in table.items()
         )

@@ -14,7 +14,7 @@ from nsh_pymc._filtering.initial import FirstBelief
 from nsh_pymc._filtering.inputs import Series
 from nsh_pymc._filtering.update import gaussian_sum, one_gaussian
 from nsh_pymc._filtering.update.allocate import Options, Recorder, new_state, new_workspace, sizes_of
-from nsh_pymc._filtering.update.lost import THRESHOLD
+from nsh_pymc._filtering.update.lost import RANGE_SDS, THRESHOLD
 from nsh_pymc._filtering.update.workspace import HANDED_OVER, TOO_VAGUE, TRACKING, History
 from nsh_pymc._model.one_step import OneStep
 from nsh_pymc._native.guard import Guard
@@ -53,7 +53,7 @@ class Engine:
 
     @property
     def lost(self) -> bool:
-        return max(self.workspace.detector.surprise[0], self.workspace.detector.lead[0]) > THRESHOLD
+        return max(self.workspace.detector.surprise[0], self.workspace.detector.lead.max()) > THRESHOLD
 
     def start(self, data: Mapping[str, np.ndarray], first: FirstBelief) -> None:
         """Copy the model's data, and know nothing else."""
@@ -123,10 +123,10 @@ class Engine:
         )
 
     def survey(self) -> None:
-        """Start the range of states visited at the first component."""
+        """Let rivals start anywhere that the first component allows."""
         belief, detector = self.workspace.belief, self.workspace.detector
-        sd = np.linalg.norm(belief.factor[0], axis=1)
-        detector.low[:], detector.high[:] = belief.mean[0] - sd, belief.mean[0] + sd
+        reach = RANGE_SDS * np.linalg.norm(belief.factor[0], axis=1)
+        detector.low[:], detector.high[:] = belief.mean[0] - reach, belief.mean[0] + reach
 
     def advance(self, series: Series, history: History, start: int = 0, stop: int | None = None) -> None:
         """Take the steps of `series` in this range, or fewer after a halt."""

@@ -48,13 +48,20 @@ class Rules(NamedTuple):
     alike: float = 0.05
     """While there are more components than places, two merge only if that loses under this many nats."""
 
+    cubature: bool = True
+    """In one or two dimensions, a cubature gives one Gaussian's evidence, moments and skew."""
+
     # When one Gaussian will not do.
+    heavy_tail: float = 1.3
+    """The nats by which the cubature's ring may lie above the fit. Beyond it the mixture starts."""
     gross: float = 1.0
     """The non-Gaussianity, in nats one sd from the mode, that starts the mixture and its restarts."""
     second_mode_starts_mixture: bool = True
     """So does a second mode, even if each is Gaussian."""
     hold: int = 50
     """The steps for which the mixture is kept after it was last needed, as the need tends to recur."""
+    brief_hold: int = 3
+    """Those after a single mode that is far from Gaussian, if the cubature can take over again."""
     distinct: float = 4.0
     """It is still needed while the state's variance is this many times that of the heaviest hypothesis."""
 
@@ -75,18 +82,24 @@ class Rules(NamedTuple):
     """The variance of the belief with which the filter's is compared, over its own, one axis at a time."""
     tries_rivals: bool = True
     """Compare it with states elsewhere too, which a flat likelihood around the belief would hide."""
+    rivals_follow: bool = True
+    """Correct each rival by the observations, so that one that starts near the state finds it."""
+    rivals_roam: bool = True
+    """Start some as far away as the dynamics could have taken the state."""
+    recruits: float = 2.0
+    """The rivals to start at a step, for each nat by which the best one's lead is more than promising."""
+    first_recruits: float = 1000.0
+    """Those for a vague belief that narrows at once, and could not be tiled. It may have taken any mode."""
     admits_rivals: bool = True
     """Add a rival that has won to the belief."""
     fading: float = 0.95
     """What is left of the evidence of being lost after each step, so that a filter that recovers says so."""
-    allowance: float = 0.1
-    """In nats. It is taken from a rival at each step, so that one that is no better soon makes way."""
 
     # Draws and their decoding.
     adaptation: float = 0.02
     """The rate, for each draw, at which the log step size follows the acceptance rate."""
     stranded: float = 3.0
-    """A chain that is this far out in a tail, in sds or in nats, starts again at the mode."""
+    """A chain that is this far out in a tail, in sds or in nats from the fit, starts again at the mode."""
     fit_draws: float = 5.0
     """In a covariance the fit counts as this many draws, so that a few draws cannot collapse it."""
     least_share: float = 0.25
@@ -120,10 +133,11 @@ OFF: dict[str, float] = {
     for name, default in Rules._field_defaults.items()  # False or 0, but for these:
 } | {
     **dict.fromkeys(("remeasure_ratio", "narrowed", "gross", "distinct", "split_tolerance"), inf),
-    **dict.fromkeys(("stranded", "bold_gain", "alike"), inf),
+    **dict.fromkeys(("stranded", "bold_gain", "alike", "heavy_tail"), inf),
     **dict.fromkeys(("wall_retreats", "starts", "hold"), 1),
     **dict.fromkeys(("temper", "wider", "fading"), 1.0),
     **dict.fromkeys(("fit_draws", "prior_precision"), 1e-6),
+    "brief_hold": RULES.hold,
     "few_starts": RULES.starts,
     "most_restarts": RULES.restarts,
     "least_share": -inf,

@@ -121,6 +121,8 @@ class OneStep(StepData):
         The outputs that make up `states`, `state` and `report`, and those that lie on a circle.
     steer
         For each learned number, whether it enters the dynamics.
+    learns_noise
+        Whether any that does not enters a free variable's prior, as the sd of the process does.
     transformed
         The states that are carried in the unconstrained space.
     scales
@@ -263,9 +265,10 @@ class OneStep(StepData):
         circular = [rv for rv in model.free_RVs if isinstance(model.rvs_to_transforms[rv], CircularTransform)]
         angles = [v for rv in circular for v in (model.rvs_to_values[rv], self._natural[rv.name])]
         self.angles = layout.columns(names[v] for v in angles if v in names)
-        dynamics = replace(self._carried.values(), self._known) if self._carried else []
-        steering = self.data.columns(k for k in self.roles.learn if reads(dynamics, [self._floats[k]]))
-        self.steer = np.isin(self.data.columns(self.roles.learn), steering)
+        self._moved = replace(self._carried.values(), self._known) if self._carried else []
+        steering = [k for k in self.roles.learn if reads(self._moved, [self._floats[k]])]
+        self.steer = np.isin(self.data.columns(self.roles.learn), self.data.columns(steering))
+        self.learns_noise = reads(model.free_RVs, [model[k] for k in self.roles.learn if k not in steering])
         return replace(names, self._known) if names else []
 
     def _compile(self, model: pm.Model, outputs: list[Any]) -> None:
@@ -284,13 +287,22 @@ class OneStep(StepData):
         self._layout = Layout({str(i): v.type.shape for i, v in enumerate(self._arguments)})
         x = pt.tensor("x", shape=(self._layout.size,), dtype="float64")
         parts = [x[part].reshape(self._layout.shapes[k]) for k, part in self._layout.slices.items()]
+        given = dict(zip(self._arguments, parts, strict=True))
         with model:
-            self._native = Native(x, *replace([logp, vector], dict(zip(self._arguments, parts, strict=True))))
+            self._native = Native(x, *replace([logp, vector], given))
+            if self.steer.any():
+                moved = pt.concatenate([v.ravel().astype("float64") for v in self._moved])
+                self._dynamics = Native(x, zero, *replace([moved], given))
 
     def bind(self, guard: Guard, data: np.ndarray) -> Function:
         """The function, which reads the vector `data` at each call. It is valid while `guard` lives."""
         with _COMPILING:
             return self._native.bind(guard, self._varying(data))
+
+    def bind_dynamics(self, guard: Guard, data: np.ndarray) -> Function:
+        """As `bind`, for the carried state alone. There is no such function unless a parameter steers it."""
+        with _COMPILING:
+            return self._dynamics.bind(guard, self._varying(data)) if self.steer.any() else Function()
 
     def _varying(self, data: np.ndarray) -> dict[Variable, np.ndarray]:
         return {self._floats[name]: view for name, view in self.data.split(data).items()}

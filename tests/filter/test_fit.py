@@ -65,10 +65,8 @@ def test_a_fit_is_the_maximum_likelihood_with_its_standard_errors(noisy, start):
     fit = new(start).fit(trials(y), **QUIET)
     found = np.array([fit[name] for name in NAMES])
     assert fit.converged and (np.diff(fit["log_evidence"]) >= 0).all()
-    np.testing.assert_allclose((found - top) / se, 0, atol=0.5)
-    slope, process, noise = np.array([fit[f"{name}_se"] for name in NAMES]) / se
-    np.testing.assert_allclose([slope, noise], 1, atol=0.2)
-    assert 1 < process < 1.6  # The scores leave out its effect on the belief's variance, as the manual says.
+    np.testing.assert_allclose((found - top) / se, 0, atol=0.2)
+    np.testing.assert_allclose([fit[f"{name}_se"] for name in NAMES], se, rtol=0.15)
     assert fit["log_evidence"][-1] == pytest.approx(kalman(found, y).sum(), abs=1e-6)
 
 

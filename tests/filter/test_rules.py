@@ -37,13 +37,15 @@ MISSED_BY = {
     "restarts": ("corridor", "error", 2),
     "most_restarts": ("corridor", "error", 2),
     "narrowed": ("growth", "error", 1.2),
+    "cubature": ("volatility, n=1", "error", 1.5),
+    "heavy_tail": ("outliers", "error", 1.3),
     "gross": ("kinked", "error", 4),
     "hold": ("growth", "error", 4),
     "split_tolerance": ("kinked", "error", 2),
     "tries_rivals": ("kidnapped", "error", 3),
+    "recruits": ("kidnapped", "error", 1.3),
     "admits_rivals": ("kidnapped", "error", 3),
     "fading": ("bounded, 1 Gaussian", "lost", 1.5),
-    "allowance": ("kidnapped", "error", 1.3),
     "stranded": ("jumps, 1 Gaussian", "error", 1.2),
     "fit_draws": ("bounded, 1 Gaussian", "silent", 2),
     "least_share": ("volatility, n=10", "error", 3),
@@ -203,6 +205,50 @@ def wider():
     return is_flagged
 
 
+def brief_hold():
+    """A brush with a wall does not cost fifty steps of the mixture."""
+    world = starts.grid_cells(0)
+    return lambda: world.run((world.truth[0], 0))["sample_stats/n_evals"].sum() / len(world.y) < 70
+
+
+def first_recruits():
+    """One Gaussian, which takes any alias of the grid cells at first, soon finds the right one."""
+    worlds = [starts.grid_cells(seed, steps=40) for seed in range(16)]
+
+    def is_found(world):
+        last = run(world.model, world.y, initial={"x": (0, 40)}, components=1)["filtered/x_mean"].values[-1]
+        return world.is_near(last - world.truth[-1])
+
+    return lambda: sum(map(is_found, worlds)) >= 12
+
+
+def rivals_follow():
+    """A rival that starts some way off draws near to the state."""
+    with pm.Model() as model:
+        x = pm.Normal("x", pm.Data("x_prev", np.zeros(3)), 0.3)
+        pm.Normal("seen", x, observed=pm.Data("y", np.zeros(3)))
+
+    def gap():
+        tracker = nsh.Filter(model, X, random_seed=1)
+        tracker.run({"y": np.zeros((20, 3))}, progressbar=False)
+        detector = tracker._engine.workspace.detector
+        detector.rival[:3], detector.lead[0], detector.age[0] = 1.0, 10.0, 1
+        tracker.run({"y": np.zeros((4, 3))}, progressbar=False)
+        return abs(detector.rival[:3]).max()
+
+    return lambda: gap() < 0.5
+
+
+def rivals_roam():
+    """The state is found where the filter has never been, but where the dynamics could have taken it."""
+    with pm.Model() as model:
+        x = pm.Normal("x", pm.Data("x_prev", 0.0), 0.3)
+        fields = 0.05 + 5 * pt.exp(-((x - np.array([0, 40])) ** 2) / 8)
+        pm.Poisson("seen", fields, observed=pm.Data("y", np.zeros(2, int)))
+    y = np.repeat([[5, 0], [4, 8]], [4000, 1000], axis=0)
+    return lambda: run(model, y, components=1)["sample_stats/lost"].any()
+
+
 def adaptation():
     """The step shrinks until most proposals are accepted at a kink."""
     task = traps.kinked(0)
@@ -233,6 +279,7 @@ CLAIMS = (
     temper,
     wider,
 )
+CLAIMS += brief_hold, first_recruits, rivals_follow, rivals_roam
 CLAIMS += least_lines, tiles, alike, splits_tails, adaptation, retreats
 
 

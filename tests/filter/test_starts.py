@@ -28,6 +28,24 @@ def test_every_mode_has_its_exact_weight(make, initial, seed):
     assert scores.silent == 0 and scores.weight < 0.15 and scores.evidence < 1
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_the_evidence_does_not_drift_once_locked_on(seed):
+    world = starts.grid_cells(seed, steps=200)
+    evidence = world.run((0, 40))["sample_stats/log_evidence"].sum()
+    assert evidence == pytest.approx(world.exact((0, 40))[1], abs=1)
+
+
+def test_a_belief_with_more_modes_than_places_is_watched_too():
+    with pm.Model() as model:
+        x = pm.Normal("x", pm.Data("x_prev", 0.0), 0.01)
+        pm.Normal("seen", pm.math.cos(x - np.array([0, np.pi / 2])), 0.5, observed=pm.Data("y", np.zeros(2)))
+    tracker = nsh.Filter(model, X, initial={"x": (0, 15)}, random_seed=1)
+    with pytest.warns(nsh.SamplingWarning, match="lost"):
+        statistics = tracker.run({"y": np.repeat([[1, 0], [-1, 0]], [30, 10], axis=0)})["sample_stats"]
+    first = statistics["lost"].values.argmax()
+    assert first >= 30 and statistics["n_components"][first - 1] > 9
+
+
 def test_smoothing_reaches_back_through_the_tiles():
     world = starts.grid_cells(6, steps=30)
     tree = world.run((0, 40), "smooth")

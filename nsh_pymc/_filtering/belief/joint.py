@@ -47,6 +47,17 @@ class ChainAxes(NamedTuple):
 
 
 @kernel
+def set_argument(joint: Joint, w: np.ndarray) -> None:
+    """Give the model what it reads at `w`."""
+    offsets = joint.argument.size - joint.mean.size
+    u = w[offsets:]
+    for i in range(offsets):
+        joint.argument[i] = w[i]
+    for i in range(joint.mean.size):
+        joint.argument[offsets + i] = joint.mean[i] + dot(u[: min(i + 1, u.size)], joint.factor[i])
+
+
+@kernel
 def evaluate(joint: Joint, w: np.ndarray) -> float:
     """The log density, or -inf if anything in the row is not finite.
 
@@ -56,10 +67,7 @@ def evaluate(joint: Joint, w: np.ndarray) -> float:
     argument, row = joint.argument, joint.row
     offsets, carried = argument.size - mean.size, len(tangent)
     u, gradient = w[offsets:], row[row.size - argument.size :]
-    for i in range(offsets):
-        argument[i] = w[i]
-    for i in range(mean.size):
-        argument[offsets + i] = mean[i] + dot(u[: min(i + 1, carried)], factor[i])
+    set_argument(joint, w)
     logp = call(joint.model, argument, row)
 
     by_state, scores = gradient[offsets:], row[row.size - argument.size - tangent.shape[1] :]
@@ -69,8 +77,7 @@ def evaluate(joint: Joint, w: np.ndarray) -> float:
         by_state[i] = -u[i]
         add(derivative, factor[i], by_state[: i + 1])
         logp -= u[i] ** 2 / 2
-        for k in range(tangent.shape[1]):
-            scores[k] += u[i] * tangent[i, k]
+        add(u[i], tangent[i], scores[: tangent.shape[1]])
     for k in range(joint.depth[0]):
         gap = dot(w, windows[k]) - windows[k, w.size]
         logp -= gap**2 / 2

@@ -4,6 +4,7 @@ By Fisher's identity, the gradient of the log evidence is the posterior mean of 
 gradient of the joint log density. The compiled model returns each step's score, and the belief carries the
 regression of all earlier scores on the state, so that one forward pass gives that gradient step by step.
 
-Read `em` first, which follows that gradient online. `passes` follows it over a whole recording, and `fitting`
+Read `em` first, which follows that gradient online, and `scores` for what the belief carries.
+`passes` follows it over a whole recording, and `fitting`
 makes `Filter.fit` and `Filter.score` of that.
 """

@@ -14,14 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._filtering.belief.hypotheses import Hypotheses
 from nsh_pymc._filtering.belief.joint import Joint, evaluate
-from nsh_pymc._filtering.belief.laplace import Laplace, covariance, probe
-from nsh_pymc._filtering.belief.mixture import GaussianSum
 from nsh_pymc._filtering.matrices import clear, clip, fill
 from nsh_pymc._filtering.rules import Rules
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import add, cholesky, dot, solve, solve_transposed
+from nsh_pymc._native.target import Function
 
 COUPLED = 16
 """Up to this many parameters, steps and standard errors allow for the correlation between their scores."""
@@ -32,7 +30,9 @@ _FIRST_GAIN, _GAIN_STEPS, _GAIN_DECAY = 0.2, 25, 0.85  # A power in (1/2, 1], as
 
 
 class Learner(NamedTuple):
-    """The parameters are ``data[columns]``, of rough size `scale`. Those that `steer` enter the dynamics.
+    """The parameters are ``data[columns]``, of rough size `scale`. Those `steering` enter the `dynamics`.
+
+    That function gives the carried state alone, and so is quicker than the model.
 
     `power`, `curvature` and `correlation` are running averages over `steps` steps, and `squares` and
     `fourths` are sums of powers of the score. `information` and `variance` describe the errors, as do the
@@ -43,7 +43,8 @@ class Learner(NamedTuple):
     rules: Rules
     rate: float
     columns: np.ndarray
-    steer: np.ndarray
+    steering: np.ndarray
+    dynamics: Function
     array: np.ndarray
     scale: np.ndarray
     steps: np.ndarray
@@ -62,6 +63,9 @@ class Learner(NamedTuple):
     step: np.ndarray
     matrices: np.ndarray
     pooled: np.ndarray
+    states: np.ndarray
+    directions: np.ndarray
+    bends: np.ndarray
 
 
 def steps_until(gain: float) -> int:
@@ -75,52 +79,16 @@ def _size(learner: Learner, i: int) -> float:
 
 
 @kernel
-def choose_perturbations(learner: Learner, data: np.ndarray, rng: np.random.Generator) -> None:
-    """Random signs let one difference estimate every curvature at once (Spall 1992)."""
-    for i in range(learner.columns.size):
+def choose_perturbations(learner: Learner, data: np.ndarray, every: bool, rng: np.random.Generator) -> None:
+    """Random signs let one difference estimate every curvature at once (Spall 1992).
+
+    Unless it is for `every` parameter, only those that steer are needed.
+    """
+    for k in range(learner.columns.size if every else learner.steering.size):
+        i = k if every else learner.steering[k]
         learner.before[i] = data[learner.columns[i]]
         span = _NUDGE / np.sqrt(learner.curvature[i] + _size(learner, i) ** -2.0)
         learner.perturbation[i] = span if rng.random() < 0.5 else -span
-
-
-@kernel
-def measure_shift(
-    joint: Joint,
-    fit: Laplace,
-    learner: Learner,
-    carried: np.ndarray,
-    data: np.ndarray,
-    shift: np.ndarray,
-    n_evals: np.ndarray,
-) -> None:
-    """Fill `shift` (state, parameter), the derivative of the carried state at the mode."""
-    for i in range(learner.columns.size):
-        if learner.steer[i] and len(joint.tangent):
-            data[learner.columns[i]] += learner.perturbation[i]
-            n_evals[0] += 1
-            evaluate(joint, fit.centre)
-            data[learner.columns[i]] = learner.before[i]
-            for j in range(carried.size):
-                shift[j, i] = (joint.row[carried[j]] - fit.row[carried[j]]) / learner.perturbation[i]
-
-
-@kernel
-def measure_scores(
-    joint: Joint,
-    fit: Laplace,
-    learner: Learner,
-    carried: np.ndarray,
-    data: np.ndarray,
-    shift: np.ndarray,
-    n_evals: np.ndarray,
-) -> None:
-    """For a fit that gives the scores' mean with no draws.
-
-    The score of a scale is quadratic, so its mean needs second differences along the final axes.
-    """
-    fill(1.0, fit.span)
-    probe(joint, fit, n_evals)
-    measure_shift(joint, fit, learner, carried, data, shift, n_evals)
 
 
 @kernel
@@ -260,32 +228,3 @@ def retreat(learner: Learner, attempt: int, data: np.ndarray) -> None:
     for i in range(learner.columns.size):
         column, before = learner.columns[i], learner.before[i]
         data[column] = before if attempt == learner.rules.retreats - 1 else (before + data[column]) / 2
-
-
-@kernel
-def carry_scores(
-    memory: float, hypotheses: Hypotheses, carried: np.ndarray, mean: np.ndarray, belief: GaussianSum
-) -> None:
-    """Regress the scores, whose overall mean ends `mean`, on each component of the new belief.
-
-    `memory` is the share of them that is kept.
-    """
-    learned = belief.score.shape[1]
-    first = mean.size - learned
-    for k in range(belief.used[0]):
-        fill(0.0, belief.score[k])
-        clear(belief.tangent[k])
-    for h in range(hypotheses.used[0]):
-        k = hypotheses.component[h]
-        weight = memory * np.exp(hypotheses.log_weight[h] - belief.log_weight[k])
-        for i in range(learned):
-            excess = hypotheses.mean[h, first + i] - mean[first + i] if hypotheses.used[0] > 1 else 0.0
-            belief.score[k, i] += weight * excess if np.isfinite(excess) else 0.0
-            for j in range(belief.tangent.shape[1]):
-                derivative = (
-                    covariance(hypotheses.jacobian[h], carried[j], first + i) + hypotheses.shift[h, j, i]
-                )
-                derivative += excess * (hypotheses.mean[h, carried[j]] - belief.mean[k, j])
-                belief.tangent[k, j, i] += weight * derivative if np.isfinite(derivative) else 0.0
-    for k in range(belief.used[0] if belief.tangent.shape[1] else 0):
-        solve(belief.factor[k], belief.tangent[k])

@@ -16,14 +16,18 @@ import numpy as np
 from nsh_pymc._filtering.engine import Engine, StepError
 from nsh_pymc._filtering.initial import FirstBelief
 from nsh_pymc._filtering.inputs import Series
-from nsh_pymc._filtering.update.workspace import FITTING
+from nsh_pymc._filtering.learning.em import COUPLED
+from nsh_pymc._filtering.update.workspace import FITTING, TRAINING
 
 # In nats for each parameter. This close to the top, a typical estimate is within 0.05 standard errors of it.
 _TOLERANCE = 1e-3
 _DAMPING = 1e-3  # Of each parameter's information, so that a direction that the data leave free stays put.
 _SECANTS = 10  # The changes of the gradient that are remembered.
+_NEARLY = 10.0  # In tolerances. A step that promises less and does not deliver has met the gradient's error.
 _LEAST_SHARE = 0.1  # Of a step that failed, for the next try.
 _SINGULAR = 1e-12  # An eigenvalue of a correlation matrix below this is rounding error.
+_CHECKPOINTS = 32  # Of the online pass.
+_NEAR = 0.05  # In nats for each parameter. After a step that gains less, the evidence is all but quadratic.
 _CHUNK = 1000  # Steps whose scores are held at once.
 
 
@@ -52,14 +56,27 @@ class Passes:
         self.steps = 0  # Of this pass, so far.
 
     def online(self) -> np.ndarray:
-        """The parameters after a pass that learns as it goes. From far away, it is worth many others."""
-        engine, self.steps = self._engine, 0
+        """The parameters from a pass that learns as it goes. From far away, it is worth many others.
+
+        They are averaged over its second half, to lessen its noise (Polyak and Juditsky 1992).
+        """
+        engine, self.steps, path = self._engine, 0, []
+        total = sum(len(trial.table) for trial in self._trials)
         engine.restore(self._before)
+        with engine.doing(TRAINING):
+            for part in self._parts(max(total // _CHECKPOINTS, 1)):
+                engine.advance(part, engine.new_history(len(part.table), learned=False))
+                if self.steps + len(part.table) > total / 2:
+                    path.append(engine.workspace.memory.data[engine.workspace.learner.columns])
+        return np.mean(path, axis=0)
+
+    def _parts(self, length: int) -> Iterator[Series]:
+        """The trials in parts of at most this length. The filter is reset before each trial."""
         for trial in self._trials:
-            engine.reset(self._first)
-            engine.advance(trial, engine.new_history(len(trial.table), learned=False))
-            self.steps += len(trial.table)
-        return engine.workspace.memory.data[engine.workspace.learner.columns]
+            self._engine.reset(self._first)
+            for start in range(0, len(trial.table), length):
+                yield (part := trial._replace(table=trial.table[start : start + length]))
+                self.steps += len(part.table)
 
     def __call__(self, parameters: np.ndarray) -> Pass:
         engine, size = self._engine, parameters.size
@@ -67,25 +84,27 @@ class Passes:
         engine.workspace.memory.data[engine.workspace.learner.columns] = parameters
         log_evidence, total, products, self.steps = 0.0, np.zeros(size), np.zeros((size, size)), 0
         with engine.doing(FITTING):
-            for trial in self._trials:
-                engine.reset(self._first)
-                for start in range(0, len(trial.table), _CHUNK):
-                    part = trial._replace(table=trial.table[start : start + _CHUNK])
-                    history = engine.new_history(len(part.table), learned=False, scores=True)
-                    engine.advance(part, history)
-                    log_evidence += history.log_evidence.sum()
-                    total += history.scores.sum(axis=0)
-                    products += history.scores.T @ history.scores
-                    self.steps += len(part.table)
+            for part in self._parts(_CHUNK):
+                history = engine.new_history(len(part.table), learned=False, scores=True)
+                engine.advance(part, history)
+                log_evidence += history.log_evidence.sum()
+                total += history.scores.sum(axis=0)
+                products += history.scores.T @ history.scores
         if not np.isfinite(products).all():
             raise StepError("The gradient of the evidence is not finite. Start the parameters elsewhere.")
         # About their mean, or a start far from the optimum would pass for much information.
         return Pass(parameters, log_evidence, total, products - np.outer(total, total) / (self.steps + 1))
 
 
-def _step(at: Pass, secants: Sequence[tuple[np.ndarray, np.ndarray]], size: np.ndarray) -> np.ndarray:
-    """The quasi-Newton step. A parameter with little information moves by about its `size` at most."""
-    curvature = at.information + np.diag(_DAMPING * np.diag(at.information) + np.abs(at.gradient) / size)
+def _step(
+    at: Pass, secants: Sequence[tuple[np.ndarray, np.ndarray]], size: np.ndarray, steps: int
+) -> np.ndarray:
+    """The quasi-Newton step. A parameter with little information moves by about its `size` at most.
+
+    With many parameters for the number of `steps`, the information's least eigenvalues are too small.
+    """
+    damping = max(_DAMPING, min(size.size / steps, 1) / 4)
+    curvature = at.information + np.diag(damping * np.diag(at.information) + np.abs(at.gradient) / size)
     curvature += np.diag(np.diag(curvature) == 0)  # The data say nothing of these.
     for moved, fall in secants:
         expected = curvature @ moved
@@ -102,7 +121,7 @@ def ascend(measure: Passes, start: np.ndarray, scale: np.ndarray) -> Iterator[Pa
         best = max(best, measure(measure.online()), key=lambda found: found.log_evidence)
     yield best
     while True:
-        step, gain = _step(best, secants, np.maximum(scale, np.abs(best.parameters))), 0.0
+        step, gain = _step(best, secants, np.maximum(scale, np.abs(best.parameters)), measure.steps + 1), 0.0
         while not gain > 0:
             try:
                 tried = measure(best.parameters + step)
@@ -112,15 +131,19 @@ def ascend(measure: Passes, start: np.ndarray, scale: np.ndarray) -> Iterator[Pa
             if not gain > 0:
                 yield best
                 promise = step @ best.gradient
-                if promise < tolerance:
+                if promise < tolerance or (
+                    promise < _NEARLY * tolerance and 0 < last_gain < _NEARLY * tolerance
+                ):
                     break
                 step *= max(_LEAST_SHARE, promise / (2 * (promise - gain)))  # To the top of the parabola.
         if gain > 0:
-            if step @ (fall := best.gradient - tried.gradient) > 0:
+            # Among many parameters, a secant from afar spoils more directions than it mends.
+            is_useful = start.size <= COUPLED or gain < _NEAR * start.size
+            if is_useful and step @ (fall := best.gradient - tried.gradient) > 0:
                 secants.append((step, fall))
             yield (best := tried)
         if gain < tolerance and gain <= last_gain:
-            if not secants or last_gain < tolerance:
+            if not secants or last_gain < _NEARLY * tolerance:
                 return
             secants.clear()  # They may be what has stalled it.
         last_gain = max(gain, 0.0)

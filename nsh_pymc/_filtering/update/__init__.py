@@ -7,7 +7,8 @@ mode of every component, splits the fits that are not Gaussian, and takes its mo
 Read the files in this order:
 
 1. `workspace`: the arrays that the loops share. `allocate` makes them.
-2. `one_gaussian`: the first loop, with `sampling` for its draws and `decode` for their moments.
+2. `one_gaussian`: the first loop, with `sampling` for its draws and `decode` for their moments. In one or two
+   dimensions, `cubature` gives its evidence and its next belief.
 3. `modes`: the search for a second mode.
 4. `gaussian_sum`: the second loop. `expand` makes its hypotheses, and `refine` has them `split`.
 5. `lost`: the test of whether another state explains the observations far better.

@@ -14,8 +14,9 @@ from nsh_pymc._filtering.belief.tiles import most_tiles
 from nsh_pymc._filtering.learning.em import COUPLED, Learner
 from nsh_pymc._filtering.pinned import pin
 from nsh_pymc._filtering.rules import RULES, Rules
+from nsh_pymc._filtering.update.cubature import MOST_DIMENSIONS, new_cubature
 from nsh_pymc._filtering.update.decode import new_draws
-from nsh_pymc._filtering.update.lost import LossDetector
+from nsh_pymc._filtering.update.lost import MOST_RIVALS, LossDetector
 from nsh_pymc._filtering.update.modes import ModeSearch
 from nsh_pymc._filtering.update.refine import MOST_SLICES
 from nsh_pymc._filtering.update.workspace import History, Memory, Plan, Workspace
@@ -101,13 +102,18 @@ def new_state(step: OneStep, sizes: Sizes) -> tuple[np.ndarray, dict[str, np.nda
     coupled = (p * (p <= COUPLED),) * 2
     groups: dict[str, dict[str, tuple[int, ...]]] = {
         "memory": {"data": (step.data.size,), "last": (step.values,)}
-        | dict.fromkeys(("time", "step_size", "correlation", "hold", "non_gaussian", "vague"), (1,)),
+        | dict.fromkeys(("time", "step_size", "correlation", "hold", "non_gaussian", "vague"), (1,))
+        | {
+            "skew": (c * (c <= MOST_DIMENSIONS),) * 3,
+            "bend": (c * (0 < p <= COUPLED or step.learns_noise), p),
+        },
         "belief": {"used": (1,), "log_weight": (k,), "regime": (k,), "mean": (k, c), "factor": (k, c, c)}
         | {"axes": (k, d, d), "score": (k, p), "tangent": (k, d - step.offsets, p)},
         "chain": {"z": (d,)},
         "search": {"success_rate": (1,), "usual_height": (2,)},
-        "watch": dict.fromkeys(("surprise", "lead", "rivals", "age"), (1,))
-        | dict.fromkeys(("rival", "low", "high"), (c,)),
+        "watch": dict.fromkeys(("surprise", "rivals", "owed"), (1,))
+        | dict.fromkeys(("lead", "age"), (MOST_RIVALS,))
+        | {"rival": (MOST_RIVALS * c,), "low": (c,), "high": (c,)},
         "learner": dict.fromkeys(("steps",), (1,))
         | dict.fromkeys(("correlation", "cross_information", "error"), coupled)
         | dict.fromkeys(
@@ -182,7 +188,11 @@ def new_workspace(
         rules=rules,
         rate=options.learning_rate,
         columns=step.data.columns(step.roles.learn),
-        steer=step.steer,
+        steering=np.flatnonzero(step.steer),
+        dynamics=step.bind_dynamics(guard, state["memory.data"]),
+        states=np.zeros((2, sizes.carried)),
+        directions=np.zeros((sizes.carried, d)),
+        bends=np.zeros((2, *state["memory.bend"].shape)),
         array=np.repeat(np.arange(len(step.roles.learn)), [prod(s) for s in step.learned.shapes.values()]),
         pooled=np.zeros((len(step.roles.learn), 2)),
         before=np.zeros(p),
@@ -207,11 +217,12 @@ def new_workspace(
             fit=pin(new_laplace(d, step.outputs, sizes.row, step.angles, rules)),
             hypotheses=pin(new_hypotheses(sizes.hypotheses, d, step.outputs, sizes.carried, p)),
             search=pin(search),
+            cubature=pin(new_cubature(d, sizes.carried)),
             chain_axes=pin(chain_axes),
             chain=chain._replace(current=chain.current._replace(z=state["chain.z"])),
             draws=pin(new_draws(options.n, step.outputs, sizes.row, max(step.shown.size, sizes.carried))),
             learner=pin(learner),
-            detector=pin(LossDetector(rules=rules, **lasting("watch"))),
+            detector=pin(LossDetector(rules=rules, vectors=np.zeros((2, d)), **lasting("watch"))),
             merging=pin(new_merging(sizes.hypotheses, np.isin(step.carried, step.angles), rules)),
         )
     )

@@ -19,7 +19,7 @@ from nsh_pymc._filtering.matrices import copy_rows, fill
 from nsh_pymc._filtering.update.lost import THRESHOLD
 from nsh_pymc._filtering.update.modes import find_second_mode, note_search, usual_effort
 from nsh_pymc._filtering.update.refine import fit_hypothesis, refine
-from nsh_pymc._filtering.update.workspace import TOO_VAGUE, Workspace
+from nsh_pymc._filtering.update.workspace import TOO_VAGUE, Workspace, hold_for_one_mode
 from nsh_pymc._native.jit import kernel
 from nsh_pymc._native.linalg import copy
 
@@ -89,7 +89,7 @@ def _drop_hopeless(hypotheses: Hypotheses) -> None:
 def expand(workspace: Workspace, rng: np.random.Generator) -> int:
     """Fill `workspace.hypotheses`. Return FOUND, TOO_VAGUE, or why there is no hypothesis."""
     memory, belief, hypotheses = workspace.memory, workspace.belief, workspace.hypotheses
-    hypotheses.used[0], failure, needed = 0, IMPOSSIBLE, -np.inf
+    hypotheses.used[0], failure, needed, several = 0, IMPOSSIBLE, -np.inf, -np.inf
     rules = workspace.rules
     for starts in (rules.few_starts, rules.starts):
         for k in range(belief.used[0]):
@@ -104,12 +104,15 @@ def expand(workspace: Workspace, rng: np.random.Generator) -> int:
                         _add_modes(workspace, h, rng)
                     if hypotheses.mode_number[h] or hypotheses.non_gaussianity[h] > rules.gross:
                         needed = max(needed, hypotheses.log_weight[h])
+                    if hypotheses.mode_number[h]:
+                        several = max(several, hypotheses.log_weight[h])
         if hypotheses.used[0]:
             break
     if not hypotheses.used[0]:
         return failure
-    if needed > hypotheses.log_weight[heaviest(hypotheses.log_weight, hypotheses.used[0])] - rules.negligible:
-        memory.hold[0] = max(memory.hold[0], rules.hold)
+    floor = hypotheses.log_weight[heaviest(hypotheses.log_weight, hypotheses.used[0])] - rules.negligible
+    if needed > floor:
+        memory.hold[0] = max(memory.hold[0], rules.hold if several > floor else hold_for_one_mode(workspace))
     may_tile = (
         rules.tiles and memory.vague[0] and belief.used[0] == 1 and len(belief.mean) > workspace.plan.places
     )

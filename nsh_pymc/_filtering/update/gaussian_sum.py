@@ -6,9 +6,10 @@ from nsh_pymc._filtering.belief.hypotheses import Hypotheses, heaviest, log_tota
 from nsh_pymc._filtering.belief.joint import evaluate
 from nsh_pymc._filtering.belief.laplace import FOUND, UNBOUNDED, covariance, unwrap
 from nsh_pymc._filtering.belief.merge import merge
-from nsh_pymc._filtering.belief.mixture import GaussianSum, set_case
-from nsh_pymc._filtering.learning.em import carry_scores, choose_perturbations, improve, retreat
-from nsh_pymc._filtering.matrices import add_gram, add_outer, copy_rows, fill, wrap
+from nsh_pymc._filtering.belief.mixture import GaussianSum
+from nsh_pymc._filtering.learning.em import choose_perturbations, improve, retreat
+from nsh_pymc._filtering.learning.scores import carry_scores
+from nsh_pymc._filtering.matrices import add_gram, add_outer, clear, copy_rows, fill, wrap
 from nsh_pymc._filtering.update.decode import GRADIENT
 from nsh_pymc._filtering.update.expand import expand
 from nsh_pymc._filtering.update.lost import admit_rival, observe
@@ -19,9 +20,11 @@ from nsh_pymc._filtering.update.workspace import (
     HANDED_OVER,
     SCORING,
     TRACKING,
+    TRAINING,
     History,
     Workspace,
     finish,
+    forget_skew,
 )
 from nsh_pymc._kernels.state import refresh
 from nsh_pymc._native.jit import jit, kernel
@@ -177,13 +180,12 @@ def _advance(
             return HANDED_OVER
         for i in range(columns.size):
             memory.data[columns[i]] = series[t, i]
-        choose_perturbations(learner, memory.data, rng)
+        choose_perturbations(learner, memory.data, task in (TRACKING, TRAINING), rng)
         status = expand(workspace, rng)
         if status != FOUND:
             return status
         log_evidence = log_total(hypotheses.log_weight, hypotheses.used[0])
         best = heaviest(hypotheses.log_weight, hypotheses.used[0])
-        best_regime = belief.regime[hypotheses.parent[best]]
         fill(0.0, draws.mean)
         for h in range(hypotheses.used[0]):
             hypotheses.log_weight[h] -= log_evidence
@@ -196,7 +198,7 @@ def _advance(
         if task != FITTING:
             _draw(workspace, history, t, rng)
         _report(workspace, history, t)
-        if task == TRACKING and learner.columns.size:
+        if task in (TRACKING, TRAINING) and learner.columns.size:
             _learn(workspace)
 
         if plan.auto:
@@ -204,6 +206,9 @@ def _advance(
             memory.hold[0] = max(memory.hold[0] - 1, rules.hold * competing)
         is_tiled = belief.used[0] > plan.places
         memory.hold[0] = max(memory.hold[0], rules.hold * is_tiled)
+        load(workspace, best)
+        forget_skew(memory)
+        clear(memory.bend)
         limit = plan.components if memory.hold[0] else 1
         merge(hypotheses, plan.carried, dynamics.regime, limit, len(belief.mean) * is_tiled, merging, belief)
         memory.vague[0] &= belief.used[0] == 1
@@ -211,13 +216,25 @@ def _advance(
             1.0 if task == FITTING else rules.score_memory, hypotheses, plan.carried, draws.mean, belief
         )
         _report_components(hypotheses, belief, plan.shown, fit.angles, history.components[:, t])
-        if task <= SCORING and not is_tiled:
-            set_case(dynamics, best_regime, hypotheses.case[best], memory.data)
-            history.lost[t] = observe(detector, hypotheses, belief, dynamics, joint, plan.carried, n_evals)
+        if task <= SCORING:
+            history.lost[t] = observe(
+                detector,
+                hypotheses,
+                best,
+                belief,
+                dynamics,
+                joint,
+                plan.carried,
+                memory.time[0],
+                is_tiled,
+                n_evals,
+            )
         history.n_components[t], history.n_evals[t], n_evals[0] = belief.used[0], n_evals[0], 0
         if history.lost[t] and memory.non_gaussian[0] and plan.carried.size:
             memory.hold[0] = workspace.rules.hold
-            admit_rival(detector, belief, hypotheses.component[best], plan.places)
+            admit_rival(
+                detector, belief, hypotheses.component[best], len(belief.mean) if is_tiled else plan.places
+            )
         if plan.decoder != GRADIENT and task != FITTING:
             fill(0.0, draws.mean)
             for k in range(len(draws.rows)):

@@ -6,17 +6,18 @@ from nsh_pymc._filtering.belief.hypotheses import GAUSSIAN, summarise
 from nsh_pymc._filtering.belief.joint import evaluate
 from nsh_pymc._filtering.belief.laplace import FOUND, UNBOUNDED, covariance, locate
 from nsh_pymc._filtering.belief.mixture import set_prior
-from nsh_pymc._filtering.learning.em import (
+from nsh_pymc._filtering.learning.em import choose_perturbations, improve, retreat
+from nsh_pymc._filtering.learning.scores import (
+    add_bend,
+    carry_bend,
     carry_scores,
-    choose_perturbations,
-    improve,
     measure_scores,
     measure_shift,
-    retreat,
 )
 from nsh_pymc._filtering.matrices import add_gram, clear, clip, copy_rows, fill, gather, wrap
+from nsh_pymc._filtering.update.cubature import adopt, integrate, measure_ring
 from nsh_pymc._filtering.update.decode import decode, decoded_covariance, decoded_sd
-from nsh_pymc._filtering.update.lost import admit_rival, observe
+from nsh_pymc._filtering.update.lost import admit_rival, observe, recruit
 from nsh_pymc._filtering.update.modes import effort, find_second_mode, measure_jump
 from nsh_pymc._filtering.update.sampling import adapt_step, draw, raw_axes
 from nsh_pymc._filtering.update.workspace import (
@@ -24,9 +25,12 @@ from nsh_pymc._filtering.update.workspace import (
     HANDED_OVER,
     SCORING,
     TRACKING,
+    TRAINING,
     History,
     Workspace,
     finish,
+    forget_skew,
+    hold_for_one_mode,
 )
 from nsh_pymc._kernels.state import refresh
 from nsh_pymc._native.jit import jit, kernel
@@ -34,6 +38,8 @@ from nsh_pymc._native.linalg import cholesky, combine, copy, dot
 
 _CORRELATION_MEMORY = 50  # In steps.
 _LARGEST_CORRELATION = 0.9  # Beyond it the thesis's weights rest on the two end draws.
+_SLIGHT = 0.02  # A non-Gaussianity at which the draws and Laplace's expansion are as good as a cubature.
+_STALE = 0.15  # Probes whose log span was off by less serve for the mean of scores that are nearly linear.
 
 
 @kernel
@@ -72,9 +78,9 @@ def _resume_chain(workspace: Workspace, rng: np.random.Generator) -> None:
     elif dot(z, z) > (np.sqrt(z.size) + workspace.rules.stranded) ** 2:
         fill(0.0, z)
     refresh(plan.target, chain, True)
-    if not chain.current.logp[0] > (
-        -np.inf if plan.raw else fit.logp[0] - dot(z, z) / 2 - workspace.rules.stranded
-    ):
+    # A chain that is far above the fit is stuck too: its proposals overshoot, or could not return.
+    departure = abs(chain.current.logp[0] - fit.logp[0] + dot(z, z) / 2)
+    if not departure < (np.inf if plan.raw else workspace.rules.stranded):
         copy(fit.centre, chain_axes.origin)
         fill(0.0, z)
         refresh(plan.target, chain, True)
@@ -124,8 +130,8 @@ def _learn(workspace: Workspace, rng: np.random.Generator) -> None:
     joint, fit, learner = workspace.joint, workspace.fit, workspace.learner
     chain_axes, draws = workspace.chain_axes, workspace.draws
     data, n_evals, carried = workspace.memory.data, workspace.chain.n_evals, workspace.plan.carried
-    choose_perturbations(learner, data, rng)
-    measure_shift(joint, fit, learner, carried, data, workspace.hypotheses.shift[0], n_evals)
+    choose_perturbations(learner, data, True, rng)
+    measure_shift(joint, fit.centre, learner, data, workspace.hypotheses.shift[0])
     combine(chain_axes.origin, workspace.chain.current.z, chain_axes.axes, chain_axes.w)
     last = draws.rows[len(draws.rows) - 1]
     improve(joint, learner, draws.mean, workspace.hypotheses.mean[0], chain_axes.w, last, data, n_evals)
@@ -155,17 +161,33 @@ def _take_the_fit(workspace: Workspace, rng: np.random.Generator) -> None:
     """Make the next belief, and the scores' mean, of the fit alone."""
     joint, fit, hypotheses, belief = workspace.joint, workspace.fit, workspace.hypotheses, workspace.belief
     learner, data, carried = workspace.learner, workspace.memory.data, workspace.plan.carried
-    choose_perturbations(learner, data, rng)
-    measure_scores(joint, fit, learner, carried, data, hypotheses.shift[0], workspace.chain.n_evals)
-    summarise(joint, fit, workspace.plan.values, hypotheses, 0)
-    hypotheses.log_weight[0] = 0.0
+    bend, n_evals, is_stale = workspace.memory.bend, workspace.chain.n_evals, False
+    choose_perturbations(learner, data, False, rng)
+    measure_shift(joint, fit.centre, learner, data, hypotheses.shift[0])
+    for j in range(fit.span.size):
+        is_stale |= abs(np.log(fit.span[j])) > _STALE
+    if is_stale or bend.size or not carried.size:
+        measure_scores(joint, fit, n_evals)
+        summarise(joint, fit, workspace.plan.values, hypotheses, 0)
+        hypotheses.log_weight[0] = 0.0
+    add_bend(bend, joint.argument.size - joint.mean.size, hypotheses)
     copy(hypotheses.mean[0], workspace.draws.mean)
     gather(hypotheses.mean[0], carried, belief.mean[0])
     copy_rows(fit.axes, belief.axes[0])
     clear(belief.factor[0])
     add_gram(1.0, hypotheses.jacobian[0], carried, workspace.draws.vectors[0], belief.factor[0])
     _factorise(belief.factor[0])
+    if bend.size:
+        carry_bend(joint, fit, learner, carried, belief.factor[0], data, bend, n_evals)
     carry_scores(1.0, hypotheses, carried, workspace.draws.mean, belief)
+
+
+@kernel
+def _may_integrate(workspace: Workspace) -> bool:
+    """Not in `FITTING`, which needs an evidence that goes with its scores."""
+    plan, is_gaussian = workspace.plan, workspace.hypotheses.non_gaussianity[0] < _SLIGHT
+    is_wanted = plan.auto and workspace.rules.cubature and plan.task[0] != FITTING and not is_gaussian
+    return is_wanted and len(workspace.cubature.nodes) > 0 and not workspace.fit.walled[0]
 
 
 @jit
@@ -193,7 +215,8 @@ def _advance(
     plan, memory, dynamics, belief = workspace.plan, workspace.memory, workspace.dynamics, workspace.belief
     joint, fit, hypotheses = workspace.joint, workspace.fit, workspace.hypotheses
     chain, draws, learner, detector = workspace.chain, workspace.draws, workspace.learner, workspace.detector
-    task, n_evals = plan.task[0], chain.n_evals
+    task, n_evals, cubature = plan.task[0], chain.n_evals, workspace.cubature
+    rules = workspace.rules
     for t in range(start, len(series)):
         if plan.halt[0]:
             break
@@ -204,7 +227,7 @@ def _advance(
         set_prior(dynamics, belief, 0, joint)
         fill(0.0, fit.centre)
         copy_rows(belief.axes[0], fit.axes)
-        status = locate(joint, fit, workspace.rules.starts, n_evals, rng)
+        status = locate(joint, fit, rules.starts, n_evals, rng)
         if status != FOUND:
             return status
         narrowed = fit.narrowed[0]
@@ -213,33 +236,49 @@ def _advance(
         hypotheses.parent[0] = hypotheses.component[0] = 0
         summarise(joint, fit, plan.values, hypotheses, 0)
         memory.non_gaussian[0] |= hypotheses.non_gaussianity[0] > GAUSSIAN
-        if plan.auto and (
-            (second > -np.inf and workspace.rules.second_mode_starts_mixture)
-            or hypotheses.non_gaussianity[0] > workspace.rules.gross
-        ):
-            memory.hold[0] = workspace.rules.hold
+        is_vague = narrowed and memory.vague[0] and hypotheses.non_gaussianity[0] > GAUSSIAN
+        if is_vague and len(belief.mean) == plan.places and task <= SCORING:
+            recruit(detector, rules.first_recruits)
+        if plan.auto and second > -np.inf and rules.second_mode_starts_mixture:
+            memory.hold[0] = rules.hold
+            return HANDED_OVER
+        if plan.auto and hypotheses.non_gaussianity[0] > rules.gross:
+            memory.hold[0] = hold_for_one_mode(workspace)
             return HANDED_OVER
         if plan.auto and narrowed and hypotheses.non_gaussianity[0] > GAUSSIAN:
             memory.hold[0] = 1  # The other loop looks further, and goes on only if it finds something.
             return HANDED_OVER
         log_evidence = hypotheses.log_weight[0] + np.log1p(np.exp(second - fit.logp[0]))
-        hypotheses.log_weight[0] = 0.0
+        hypotheses.log_weight[0], excess = 0.0, np.nan
+        if _may_integrate(workspace):
+            excess = measure_ring(cubature, joint, fit, plan.carried, n_evals)
+        if excess > rules.heavy_tail:
+            memory.hold[0] = rules.brief_hold
+            return HANDED_OVER
+        if np.isnan(excess):
+            forget_skew(memory)
+        else:
+            log_evidence = integrate(cubature, joint, fit, dynamics, belief, plan.carried, memory.skew)
 
         if task == FITTING:
             _take_the_fit(workspace, rng)
         else:
             _sample(workspace, second > -np.inf, history, t, rng)
+        if not np.isnan(excess):
+            adopt(cubature, belief)
         for i in range(plan.carried.size):
             if not np.isfinite(
                 belief.mean[0, i] + covariance(fit.jacobian, plan.carried[i], plan.carried[i])
             ):
                 return UNBOUNDED
-        if task == TRACKING and learner.columns.size:
+        if task in (TRACKING, TRAINING) and learner.columns.size:
             _learn(workspace, rng)
         if task <= SCORING:
-            history.lost[t] = observe(detector, hypotheses, belief, dynamics, joint, plan.carried, n_evals)
+            history.lost[t] = observe(
+                detector, hypotheses, 0, belief, dynamics, joint, plan.carried, memory.time[0], False, n_evals
+            )
         if history.lost[t] and memory.non_gaussian[0] and len(joint.tangent) and not plan.raw:
-            memory.hold[0] = workspace.rules.hold * plan.auto
+            memory.hold[0] = rules.hold * plan.auto
             admit_rival(detector, belief, 0, plan.places)
         history.n_evals[t], n_evals[0] = n_evals[0], 0
         finish(plan, memory, learner, draws, fit.angles, log_evidence, history, t)

@@ -5,7 +5,7 @@ import numpy as np
 from nsh_pymc._filtering.belief.hypotheses import MAX_DEPTH, heaviest, log_total, move, summarise
 from nsh_pymc._filtering.belief.laplace import FOUND, IMPOSSIBLE, UNBOUNDED, locate
 from nsh_pymc._filtering.belief.mixture import set_case, set_prior
-from nsh_pymc._filtering.learning.em import measure_scores
+from nsh_pymc._filtering.learning.scores import measure_scores, measure_shift
 from nsh_pymc._filtering.matrices import clip, copy_rows
 from nsh_pymc._filtering.update.split import middle_slice, next_slice
 from nsh_pymc._filtering.update.workspace import Workspace
@@ -44,7 +44,8 @@ def fit_hypothesis(workspace: Workspace, h: int, starts: int, rng: np.random.Gen
     if status != FOUND:
         return status
     if learned:
-        measure_scores(joint, fit, learner, plan.carried, workspace.memory.data, hypotheses.shift[h], n_evals)
+        measure_scores(joint, fit, n_evals)
+        measure_shift(joint, fit.centre, learner, workspace.memory.data, hypotheses.shift[h])
     summarise(joint, fit, plan.values, hypotheses, h)
     for i in range(learned):
         hypotheses.mean[h, fit.low.size - learned + i] += workspace.belief.score[hypotheses.parent[h], i]

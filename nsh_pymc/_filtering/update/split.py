@@ -70,7 +70,9 @@ def middle_slice(
     copy(normal[:, 0], window)
     window[d] = dot(hypotheses.centre[h], window)
     hypotheses.depth[new] += 1
-    hypotheses.log_prior[new] += np.log(_SPACING / np.sqrt(2 * np.pi))
+    # The windows' sum ripples, and has a crest at the mode. On a Gaussian that adds this share of its mass.
+    ripple = 2 * np.exp(-2 * (np.pi / _SPACING) ** 2 * (1 + width**-2))
+    hypotheses.log_prior[new] += np.log(_SPACING / np.sqrt(2 * np.pi) / (1 + ripple))
     solve(fit.factor, hypotheses.axes[new])
 
 

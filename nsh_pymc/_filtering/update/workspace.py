@@ -10,8 +10,9 @@ from nsh_pymc._filtering.belief.laplace import Laplace
 from nsh_pymc._filtering.belief.merge import Merging
 from nsh_pymc._filtering.belief.mixture import Dynamics, GaussianSum
 from nsh_pymc._filtering.learning.em import Learner
-from nsh_pymc._filtering.matrices import wrap
+from nsh_pymc._filtering.matrices import clear, wrap
 from nsh_pymc._filtering.rules import Rules
+from nsh_pymc._filtering.update.cubature import Cubature
 from nsh_pymc._filtering.update.decode import StepDraws
 from nsh_pymc._filtering.update.lost import LossDetector
 from nsh_pymc._filtering.update.modes import ModeSearch
@@ -26,8 +27,8 @@ HANDED_OVER = -1
 TOO_VAGUE = -2
 """What the mixture's loop returns when the belief is to be tiled before this step."""
 
-TRACKING, SCORING, FITTING, FORECASTING = range(4)
-"""The tasks. Only the first learns, and only the first two notice being lost. `FITTING` makes no draws, so
+TRACKING, SCORING, FITTING, FORECASTING, TRAINING = range(5)
+"""The tasks. The first and last learn, and the first two notice being lost. `FITTING` makes no draws, so
 that the evidence is a smooth function of the parameters, and it records the scores.
 """
 
@@ -64,7 +65,8 @@ class Memory(NamedTuple):
 
     `hold` counts down the steps left to the mixture. `non_gaussian` says that a step ever was, without which
     no hypothesis can have been lost. The belief may be `vague` if it was so at first or a step had no
-    observation, until it has several components.
+    observation, until it has several components. A single Gaussian has a `skew` (see `cubature`) and, in
+    `FITTING`, a `bend` (see `learning.scores`), which is empty unless it is wanted.
     """
 
     data: np.ndarray
@@ -75,6 +77,8 @@ class Memory(NamedTuple):
     hold: np.ndarray
     non_gaussian: np.ndarray
     vague: np.ndarray
+    skew: np.ndarray
+    bend: np.ndarray
 
 
 class Workspace(NamedTuple):
@@ -89,6 +93,7 @@ class Workspace(NamedTuple):
     fit: Laplace
     hypotheses: Hypotheses
     search: ModeSearch
+    cubature: Cubature
     chain_axes: ChainAxes
     chain: Chain
     draws: StepDraws
@@ -121,6 +126,19 @@ class History(NamedTuple):
     lost: np.ndarray
     diverging: np.ndarray
     components: np.ndarray
+
+
+@kernel
+def hold_for_one_mode(workspace: Workspace) -> int:
+    """The steps of the mixture after a target that is far from Gaussian, but shows no second mode."""
+    rules, is_linear = workspace.rules, workspace.dynamics.matrix.size > 0
+    return rules.brief_hold if rules.cubature and is_linear and len(workspace.cubature.nodes) else rules.hold
+
+
+@kernel
+def forget_skew(memory: Memory) -> None:
+    for a in range(len(memory.skew)):
+        clear(memory.skew[a])
 
 
 @kernel

@@ -42,7 +42,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _init(slurm: bool) -> None:
     starter = ROOT / "config" / "starter"
     files = {Path(name): starter / name for name in ("config.yaml", "model.py", "example_data.csv")}
-    files |= {Path("psychometric", file.name): file for file in sorted(ROOT.glob("config/psychometric/*.*"))}
+    for folder in ("psychometric", "tracking"):
+        files |= {Path(folder, file.name): file for file in sorted(ROOT.glob(f"config/{folder}/*.*"))}
     if slurm:
         files[Path("slurm/config.yaml")] = ROOT / "workflow" / "profiles" / "slurm" / "config.yaml"
     for target, source in files.items():
@@ -54,6 +55,7 @@ def _init(slurm: bool) -> None:
         except FileExistsError:
             print(f"Kept {target}, which exists already")
     print("Next: nsh-pymc run --cores 8")
+    print("Or, to compare tracking models: nsh-pymc run --cores 8 --configfile tracking/config.yaml")
 
 
 def _run(flags: list[str]) -> None:
@@ -64,7 +66,11 @@ def _run(flags: list[str]) -> None:
     flags = ["--snakefile", str(ROOT / "Snakefile"), "--rerun-incomplete", *flags]
     for name in ("config/config.yaml", "config/smoke.yaml"):  # The shipped configs work from any folder.
         if not Path(name).exists():
-            found = {prefix + name: f"{prefix}{ROOT / name}" for prefix in ("", "--configfile=")}
+            found = {
+                prefix + typed: f"{prefix}{ROOT / name}"
+                for prefix in ("", "--configfile=")
+                for typed in (name, str(Path(name)))
+            }
             flags = [found.get(flag, flag) for flag in flags]
     # Snakemake reads these before the workflow can, with no limits, and names no line when one is malformed.
     for file in cli.get_argument_parser().parse_args(flags).configfile or []:

@@ -1,4 +1,5 @@
 # Run this with `nsh-pymc run --cores 8`, then read results/summary.md.
+# To run just one sweep or study, add `--config only=its_name`. tracking/config.yaml compares tracking models.
 seed: 1
 
 sweeps:

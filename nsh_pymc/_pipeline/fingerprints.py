@@ -15,6 +15,7 @@ _LIBRARIES = (
     *("pymc", "pytensor", "numba", "llvmlite", "arviz", "arviz-base", "arviz-stats"),
     *("numpy", "scipy", "pandas", "xarray", "statsmodels"),
 )
+_LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}  # Merely using or viewing a folder changes these.
 
 
 @cache
@@ -26,8 +27,8 @@ def versions() -> dict[str, str]:
 def of_file(path: str | Path) -> str:
     """A digest of a file's bytes, or of a folder's files. Modification times miss a restored older copy."""
     if Path(path).is_dir():
-        files = sorted(f for f in Path(path).rglob("*") if f.is_file() and "__pycache__" not in f.parts)
-        return digest([(str(file.relative_to(path)), of_file(file)) for file in files])
+        files = sorted(f for f in Path(path).rglob("*") if f.is_file() and _LITTER.isdisjoint(f.parts))
+        return digest([(file.relative_to(path).as_posix(), of_file(file)) for file in files])
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from nsh_pymc._pipeline import fingerprints, grid
-from nsh_pymc._pipeline.config import SCHEMAS, Study
+from nsh_pymc._pipeline.config import SCHEMAS, TRACKING_COMPARISON, Study
 from nsh_pymc._pipeline.storage import write_text
 from nsh_pymc._pipeline.summary import Entry
 from nsh_pymc._pipeline.yaml_files import read_schema
@@ -29,13 +29,13 @@ class Project:
         self._plans = {}
         for stem in self.sweeps:
             file = _plan_file(stem)
-            earlier = json.loads(file.read_text()) if file.exists() else {}
+            earlier = json.loads(file.read_bytes()) if file.exists() else {}
             self._plans[stem] = grid.plan(self._cells[stem], earlier, studies[stem].settings["cells_per_job"])
 
     @classmethod
     def saved(cls) -> Self:
         """The project as the run began, whatever has happened to the config since."""
-        return cls({stem: Study(**fields) for stem, fields in json.loads(_STUDIES.read_text()).items()})
+        return cls({stem: Study(**fields) for stem, fields in json.loads(_STUDIES.read_bytes()).items()})
 
     def save(self) -> None:
         """Keep the settings for this run's cluster jobs, and the batches for them and for the next run."""
@@ -59,11 +59,14 @@ class Project:
         study = self.studies[stem]
         if study.is_sweep:
             return self._job(stem, "_sweeps.sweep", *study.settings, samplers=grid.samplers(study.settings))
-        return self._job(stem, f"_studies.{stem}", *study.settings)
+        return self._job(stem, f"_studies.{study.module}", *study.settings, study=study.module)
 
     def fits(self, stem: str) -> list[str]:
-        """The files of a comparison's fits, which no other study has."""
-        return [f"results/work/{stem}/{name}.nc" for name in self._pairs] if stem == _COMPARISON else []
+        """The files of the fits that a comparison compares. No other study has any."""
+        module = self.studies[stem].module
+        if module == TRACKING_COMPARISON:
+            return [f"results/datasets/{own}.nc" for own, study in self.studies.items() if study.kind]
+        return [f"results/work/{stem}/{name}.nc" for name in self._pairs] if module == _COMPARISON else []
 
     @cached_property
     def _pairs(self) -> dict[str, tuple[str, str]]:
@@ -111,6 +114,11 @@ def _json(job: dict[str, Any]) -> str:
 def _entry(study: Study) -> Entry:
     if study.is_sweep:
         return Entry("sweep", 0, study.name, f"The model in {Path(study.settings['model']).name}.")
+    if study.module == TRACKING_COMPARISON:
+        return Entry("tracking", 0, study.name, "Which model explains each recording best.")
+    if study.kind:
+        model, data = (Path(study.settings[key]).name for key in ("model", "data"))
+        return Entry("tracking", 1, study.name, f"The model in {model}, filtered along {data}.")
     schema = read_schema(SCHEMAS / "studies" / f"{study.name}.yaml")
     part, place = schema.get("place", ["other", 0])
     return Entry(part, place, study.name, schema["description"])

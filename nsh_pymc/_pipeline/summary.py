@@ -31,6 +31,7 @@ _PARTS = {
     "thesis": "The thesis, in its own order",
     "poster": "The poster, in its own order",
     "other": "Beyond the papers",
+    "tracking": "Your tracking models",
     "sweep": "Sweeps: samplers compared on one model",
 }
 _NAMED_FILES, _DOCSTRING_LENGTH = 8, 400  # More would bury a caption.

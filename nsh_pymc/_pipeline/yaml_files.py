@@ -42,6 +42,8 @@ def read(path: Path) -> dict[str, Any]:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
+        if "double-quoted" in str(error.context) and "escape" in str(problem):
+            problem = "a backslash in double quotes begins an escape. Write paths with / instead"
         raise InputError(f"{path}, line {line} is not valid YAML: {problem}.") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines of the form `key: value`.")

@@ -153,7 +153,10 @@ def _trials(path: str, cells: pd.DataFrame, name: str) -> np.ndarray:
     _check_single(path, (found := _matches(name, cells.columns.tolist()) or [name]), cells.columns.tolist())
     labels = cells[found[0]]
     begins = labels != labels.shift()
-    if (wrong := (labels == "") | (begins & labels.duplicated())).any():
+    # Among numbered trials, one row labelled NA or #REF! would otherwise become a trial of its own.
+    is_alone, is_number = ~labels.duplicated(keep=False), np.isfinite(pd.to_numeric(labels, errors="coerce"))
+    is_stray = is_alone & ~is_number & (not is_alone.all() and is_number[~is_alone].all())
+    if (wrong := (labels == "") | is_stray | (begins & labels.duplicated())).any():
         raise InputError(
             f"{path}, line {wrong.idxmax()}: {found[0]} is {labels[wrong.idxmax()]!r}. Give every row its "
             "trial's label, and keep each trial's rows together."

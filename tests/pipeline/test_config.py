@@ -110,12 +110,24 @@ def test_studies_switch_on_and_off():
     assert set(loaded(CLEAN + "studies: {encoding: {draws: 500}}")) == {"mine", "encoding"}
 
 
+def test_only_runs_what_it_names_even_if_that_is_switched_off():
+    assert set(load([], parse_config(["only=encoding"]))) == {"encoding"}
+    assert set(loaded("only: [gaussian, spins]\nstudies: {spins: false}")) == {"gaussian", "spins"}
+    with pytest.raises(InputError, match="Did you mean encoding"):
+        loaded("only: encodin")
+
+
+def test_a_windows_path_in_double_quotes_is_explained():
+    with pytest.raises(InputError, match=r"line 1.*Write paths with /"):
+        loaded(r'studies: {tracking: {data: "C:\Users\me\data.csv"}}')
+
+
 def test_paths_are_sought_beside_the_config_first(folder):
     (elsewhere := folder / "mes modèles").mkdir()
     (elsewhere / "model.py").touch()
     (elsewhere / "sweep.yaml").write_text(CLEAN)
     Path("config.yaml").write_text("[this one is not needed")
-    assert load([elsewhere / "sweep.yaml"])["mine"].files == [str(Path("mes modèles/model.py"))]
+    assert load([elsewhere / "sweep.yaml"])["mine"].files == ["mes modèles/model.py"]
 
 
 def test_labels_and_seeds_ignore_spelling_and_the_rest_of_the_grid(settings):

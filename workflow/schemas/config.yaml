@@ -15,6 +15,15 @@ properties:
     description: It maps a built-in study's name to true, false or its settings.
     type: object
     default: {}
+  tracking:
+    description: It maps a name to the settings of a tracking study, whose data may be a list, or to false.
+    type: object
+    default: {}
+  only:
+    description: The sweeps and studies to run, whether or not they are switched on. Nothing else is run.
+    type: array
+    items: {type: string}
+    default: []
   all_studies:
     description: Whether to run the built-in studies that `studies` does not mention.
     type: boolean

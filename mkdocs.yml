@@ -24,6 +24,7 @@ nav:
       - Tuning for n draws: tuning.md
       - How warm-up works: transports.md
       - How a model is compiled: densities.md
+      - How the filter works: filter.md
       - The papers: papers.md
       - Architecture: architecture.md
   - Reference:

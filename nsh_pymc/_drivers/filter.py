@@ -49,23 +49,29 @@ class Filter:
     model
         One time step. Default: the model in context.
     previous
-        For each state, a free variable or deterministic, the `pm.Data` that holds its previous value.
+        For each state, a free variable or deterministic, the `pm.Data` that holds its previous value. Other
+        free variables are drawn afresh at each step.
     n
         Draws per time step.
     components
         The most Gaussians in the belief, for each value of any discrete states. "auto" has one while that is
-        enough, and otherwise eight.
+        enough, and otherwise eight, which discrete values share, though each keeps two. It is eight
+        throughout if a state sets a free variable's sd, and one if `propagate`, `decoder`, `step_size` or
+        `precondition` is changed, as they are for studying the papers' chains.
     initial
         For each state, its belief just before the first step: a pair (mean, sd), the probabilities of a
         discrete one, or any PyMC distribution, such as ``pm.Uniform.dist(-1, 1)``. Default: exactly the value
-        of its `pm.Data`.
+        of its `pm.Data`. A distribution keeps its shape for a state of one or two numbers, with several
+        components and no discrete variable. Otherwise it becomes a Gaussian with its moments.
     propagate
         False carries only the last draw from one step to the next, and none of the uncertainty.
     decoder
         How draws become a mean: "gradient" (corrected by their gradients), "weighted" (the thesis's weights)
         or "mean".
     learn, learning_rate
-        `pm.Data` parameters to fit online, and a multiplier of the size of their steps.
+        `pm.Data` parameters to fit online, and a multiplier of the size of their steps. They must be
+        identifiable, so hold fixed whatever sets the state's origin and scale. An element on which the data
+        rarely bear stays near its start. Above 16 numbers, online standard errors ignore correlations.
     step_size, precondition
         A fixed Langevin step, in posterior sds or, with ``precondition=None``, in the model's own units,
         which is the poster's chain. By default the step is chosen for `n`.
@@ -73,6 +79,19 @@ class Filter:
         What to report. Default: all free variables and deterministics.
     random_seed
         As in `pm.sample`.
+
+    Notes
+    -----
+    - A constrained state is carried in PyMC's unconstrained space. For a second lag, make
+      ``pm.Deterministic("lagged", x_prev)`` a state.
+    - Process noise must have full rank. Where it has not, make the state a `pm.Deterministic` of its previous
+      value and of fewer free variables.
+    - A discrete variable is a Bernoulli or Categorical, or a DiscreteUniform, Binomial or BetaBinomial with
+      constant bounds. Together they may take at most 1,024 values.
+    - NaN, None, pandas' NA and masked values are not observed. Of multivariate distributions, only
+    `pm.MvNormal`
+      can be missing in part.
+    - The log evidence includes all constants. A `pm.Potential` counts as likelihood, and is not normalised.
     """
 
     def __init__(
@@ -181,8 +200,10 @@ class Filter:
         Returns
         -------
         The groups "filtered" (``<name>_mean``, ``<name>_sd`` and ``<name>_probability``), "posterior" (chain,
-        draw, time, ...), "belief", "sample_stats", "learned", "learned_se", and the data that were given.
-        Each step's draws are of that step alone: along time they are not paths, which `smooth` gives.
+        draw, time, ...), "belief", "sample_stats", "learned", "learned_se", and the data that were given. The
+        statistic "n_evals" gives all of a step's evaluations but the transitions to its first draw. In
+        "belief", the last component pools any that have no place of their own. Each step's draws are of that
+        step alone: along time they are not paths, which `smooth` gives.
         """
         return self._checked(
             lambda: batch.run(self._engine, self._origin, data, progressbar, False, learned_path)
@@ -205,7 +226,8 @@ class Filter:
     def forecast(self, steps: int, inputs: Data | None = None, *, progressbar: bool = False) -> xr.DataTree:
         """As `run` for `steps` steps with nothing observed or learned. The filter stays as it is.
 
-        `inputs` are series for any `pm.Data` but the observations. Those left out keep their last value.
+        `inputs` are series for any `pm.Data` but the observations. Those left out keep their last value. For
+        whole paths into the future, `smooth` a series that is all NaN.
         """
         with self._engine.transaction() as before:
             count = whole("steps", steps)
@@ -222,7 +244,8 @@ class Filter:
 
         The search begins at their present values, and every trial at the first belief. The filter keeps the
         estimates, and is left at time 0. Ctrl-C returns the best so far, with a warning, as `max_passes`
-        does.
+        does. The search ends when a pass gains under 0.001 nats for each parameter. Write a probability as
+        its logit, since a parameter at the edge of its range stalls it.
 
         Returns
         -------

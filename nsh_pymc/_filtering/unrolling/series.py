@@ -140,6 +140,13 @@ def unroll(
     initial
         As in `Filter`. An uncertain start becomes the free variable ``<state>_initial``, with one for each
         trial. That of a constrained state must be given as a distribution.
+
+    Notes
+    -----
+    A normal state whose mean is linear in its own previous value, with no inputs, becomes a `pm.AR` if the
+    trials are equally long. Any other path is a flat variable with its density in a potential, so the model
+    has no prior predictive. An observed variable with any NaN becomes a potential too, and has no posterior
+    predictive. A deterministic state that feeds on itself becomes a `scan`, which is slower.
     """
     sources = inputs.states(previous)
     priors = inputs.by_name("priors", priors or {}, "{'slope': pm.Uniform.dist(-1, 1)}")

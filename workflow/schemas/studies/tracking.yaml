@@ -37,12 +37,14 @@ properties:
     type: [string, "null"]
     default: null
   columns:
-    description: The columns of each pm.Data, of a state's true value or of `time`, where their names differ.
+    description: >-
+      The columns of each pm.Data, of a state's true value or of `time`, where their names differ by more than
+      case. Times must increase. They are numbers, dates (in UTC if they give a zone), or h:mm:ss.
     type: object
     additionalProperties: {type: array, items: {type: string}, minItems: 1}
     default: {}
   trials:
-    description: The column that labels each row's trial. The filter starts afresh at each.
+    description: The column that labels each row's trial. The filter starts afresh at each, and reads no times.
     type: [string, "null"]
     default: null
   held_out:

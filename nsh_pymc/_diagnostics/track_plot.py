@@ -98,7 +98,7 @@ def _discrete(ax: Any, tree: Any, name: str, label: str, index: tuple[int, ...],
         ax.plot(time, true - values[0], color=COLOURS[1], linewidth=0.7, label="true value")
     elif true is not None:  # A strip on top, in the colour of the value that holds.
         colours = [COLOURS[k] for k in np.searchsorted(values[:-1], true)]
-        ax.scatter(time, np.where(np.isnan(true), np.nan, 1.08), 6, colours, "s", label="true value")
+        ax.scatter(time, np.where(np.isnan(true), np.nan, 1.08), 6, colours, marker="s", label="true value")
 
 
 def _learned(ax: Any, tree: Any, name: str, index: tuple[int, ...]) -> None:

@@ -66,13 +66,14 @@ def log_terms(model: pm.Model, floats: Mapping[Variable, Variable]) -> dict[str,
     )
     terms = dict(zip(model.basic_RVs, logps, strict=True))
     terms |= zip(model.potentials, model.replace_rvs_by_values(model.potentials), strict=True)
-    absent = {rv: pt.isnan(_in_floats(uncast(model.rvs_to_values[rv]), floats)) for rv in blanks}
+    seen = {rv: _in_floats(uncast(model.rvs_to_values[rv]), floats) for rv in blanks}
+    absent = {rv: pt.isnan(value) for rv, value in seen.items()}
     filled, found = {}, {}
     for rv, blank in blanks.items():
         # Any valid value will do in the gaps, but an invalid one would make the gradient 0 * NaN.
         stand_in = typical(model, rv)
         stand_in = pt.ones((), rv.dtype) if stand_in is None else disconnected_grad(stand_in)
-        filled[blank] = pt.switch(absent[rv], stand_in, model.rvs_to_values[rv]).astype(rv.dtype)
+        filled[blank] = pt.switch(absent[rv], stand_in, seen[rv]).astype(rv.dtype)  # No NaN is made whole.
     for rv, term in terms.items():
         upstream = set(ancestors([rv])) - {rv}
         for parent in (parent for parent in blanks if parent in upstream):

@@ -260,6 +260,13 @@ def _cumulative(tracer: Tracer, node: Apply, op: extra_ops.CumOp, array: Array) 
         return Tensor(
             lengths, tracer.graph.make("cumsum", [tracer.graph.spread(tracer.flat(array), size)], size, False)
         )
+    if op.mode == "add" and lengths[op.axis] > max(
+        SHORT, prod(lengths) // lengths[op.axis]
+    ):  # A few long series.
+        across = next(axis for axis, length in enumerate(lengths) if axis != op.axis and length > 1)
+        rows = (tracer.at(array, (slice(None),) * across + (i, None)) for i in range(lengths[across]))
+        sums = (tracer.at(_cumulative(tracer, node, op, row), (slice(None),) * across + (0,)) for row in rows)
+        return tracer.stack(list(sums), across)
     parts = [tracer.at(array, (slice(None),) * op.axis + (i,)) for i in range(lengths[op.axis])]
     combine = partial(tracer.map, Node.__add__ if op.mode == "add" else Node.__mul__)
     return tracer.stack(list(accumulate(parts, combine)), op.axis)

@@ -55,7 +55,7 @@ class Workers:
                 futures.append(self._pool.submit(job))
             while wait(futures, timeout=0.1).not_done:
                 self._show()
-        except KeyboardInterrupt:
+        except BaseException:  # Ctrl-C, or whatever else a signal's handler raises.
             self._guard.halt[0] = 1
             wait(futures)
             raise

@@ -32,7 +32,7 @@ class Table:
     def __init__(self) -> None:
         self.entries: list[Any] = []
         self.foreign: dict[int, Callable[[Guard], Function]] = {}
-        self.numbers = 0
+        self.numbers = self.arithmetic = 0
         self.arenas: list[np.ndarray] = []
 
     def fill(self, values: Sequence[Any]) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -15,6 +15,7 @@ from nsh_pymc._compiler.simd.machine import Compiled, compile_text, processor
 from nsh_pymc._compiler.simd.memory import Table
 from nsh_pymc._compiler.simd.tensors import Array, Tensor, shape_of
 from nsh_pymc._compiler.simd.trace import Tracer
+from nsh_pymc._compiler.simd.work import arithmetic
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
 
@@ -78,8 +79,8 @@ class Vectorised:
 
     @property
     def work(self) -> int:
-        """How many numbers from the data the code read when it was last bound."""
-        return self._last.table.numbers if self._last else 0
+        """The time of a call as last bound, in numbers read: those of the data, or its arithmetic's worth."""
+        return max(self._last.table.numbers, self._last.table.arithmetic) if self._last else 0
 
     @property
     def calls_pytensor(self) -> bool:
@@ -113,6 +114,7 @@ class Vectorised:
             )
             parts = list(vector.args) if vector.op == "concat" else [graph.spread(vector, size)]
         text, table = emit(scalar, parts, processor(), flexible=bool(data))
+        table.arithmetic = int(arithmetic([scalar, *parts]))
         shapes = [array.shape for array in varying.values()]
         filled = table.fill(tracer.tape.close())
         return _Bound(

@@ -47,11 +47,19 @@ class WarmupOptions:
     no_progress: float = 1.15
     """Nor do more windows, once the misfit on new draws is within this factor of that on the fit's own."""
     rounds: int = 6
-    """In which each chain first adapts alone. Each can widen a fit tenfold and more."""
+    """The most in which each chain first adapts alone. Each can widen a fit tenfold and more."""
+    settled: float = 3.0
+    """They end once no width changes by this factor. Chance alone can double one of many."""
     unvisited: float = 3e-3
     """The share of the mass beyond the pilot that is worth a wider component. Any pilot leaves a little."""
     runaway: float = 1e8
     """Chains that go this many times as far as their starts may be on an improper posterior."""
+    cheap_work: float = 5e4
+    """Of an evaluation: about 20 µs. Up to this, a thousand take less time than the rest of a warm-up."""
+    least_share: float = 0.2
+    """Of their usual evaluations that searches and checks keep, however dear those are."""
+    frugality: bool = True
+    """Spend fewer evaluations where they are dear, and run no chain where a Gaussian nearly fits."""
     tail_search: bool = True
     """Look for mass beyond the pilot by importance sampling."""
     gated_effects: bool = True
@@ -64,6 +72,8 @@ class LayerOptions:
 
     least_gain: float = 0.003
     """In nats of divergence from a Gaussian. Less would not repay a layer's arithmetic."""
+    sparse: bool = True
+    """Standardise coupled effects by a sparse factor of their Hessian, where that costs less."""
     ridge: bool = True
     """Trace a ridge from the density, beyond where any draw has been."""
 
@@ -88,6 +98,9 @@ class CureOptions:
     """Transitions a draw. A run that needs more is better lengthened by its user."""
     hopeless: int = 24
     """A run that needs this many transitions a draw gets no more, as they would only delay its warning."""
+    apart: float = 2.0
+    """An R-hat at which each chain of a warm-up is worth less than one draw. If such a run's warm-up has it
+    again after a cure, another run would fail too."""
     restarts: int = 3
     """How often warm-up may begin again because a failed run has found a new mode."""
     return_time: int = 100

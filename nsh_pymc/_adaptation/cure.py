@@ -20,6 +20,7 @@ from nsh_pymc._results import Finding
 from nsh_pymc._transport.transport import Draws, join
 
 _LOG = logging.getLogger("nsh_pymc")
+_CAUSES = "If the data cannot tell them apart, tighten their priors; if they can swap labels, order them."
 _NEEDS_SHORTER_STEPS = Finding.DIVERGENCES | Finding.STUCK_CHAINS | Finding.REFUSED_STEPS | Finding.LOST_MASS
 
 
@@ -128,20 +129,38 @@ def _tuned(posterior: Posterior, warmup: Warmup, settings: Settings, rung: Rung)
     )
 
 
+def _say(posterior: Posterior, note: str) -> None:
+    _LOG.info(note)
+    posterior.monitor.note(note)
+
+
+@np.errstate(all="ignore")
+def _apart(posterior: Posterior, warmup: Warmup) -> str:
+    """The variables on which a warm-up's chains are far from agreeing, if there are any."""
+    if posterior.context is not Context.NOTHING:
+        return ""
+    return posterior.name(np.flatnonzero(warmup.r_hat() > posterior.options.cures.apart))
+
+
 def first_stage(posterior: Posterior, starts: np.ndarray, settings: Settings, tune: int) -> Stage:
     """Warm up from points (chain, width) of the model, and choose a kernel."""
     families_for(posterior, settings)  # It refuses what cannot be served.
     if not _needs_warm_up(posterior, settings, tune):
         return Stage(None, papers_chain(settings, int(settings.n or 1), posterior.has_gradient))
-    warmup = warm_up(posterior, starts, Request(tune, settings.reparametrizes, settings.may_jump))
+    reads_pilot = settings.decodes or not settings.exact or posterior.context is not Context.NOTHING
+    warmup = warm_up(
+        posterior, starts, Request(tune, settings.reparametrizes, settings.may_jump, reads_pilot)
+    )
+    if names := _apart(posterior, warmup):
+        _say(posterior, f"After warm-up the chains disagree on {names}, so the run may fail. {_CAUSES}")
     rung = Rung(target_accept=settings.target_accept)
     return Stage(warmup, _tuned(posterior, warmup, settings, rung), rung=rung)
 
 
 def _cured(
     posterior: Posterior, stage: Stage, failure: Failure, settings: Settings, tune: int
-) -> Stage | None:
-    """The next stage, if there is a cure left.
+) -> Stage | str:
+    """The next stage if there is a cure left, or else anything that the user should be told.
 
     A failed run is evidence. If it has found a new mode, warm-up begins again with a component for that.
     Otherwise the next rung is tried.
@@ -163,22 +182,30 @@ def _cured(
     else:
         posterior.monitor.heading = ""
         posterior.monitor.phase("Finished, with no remedy left to try")
-        return None
+        return ""
     reasons = (*old.reasons, f"{failure.reason} The run was made again with {remedy}.")
-    _LOG.info(note := f"Cure {len(reasons)}: {reasons[-1]}")
-    posterior.monitor.note(note)
+    _say(posterior, f"Cure {len(reasons)}: {reasons[-1]}")
     warmup = found or warmup
     if new.prolonged > rung.prolonged:
+        was_hopeless = failure.shortfall >= options.hopeless and _apart(posterior, warmup)
         warmup = prolong(posterior, warmup, request, seen if options.learning else None)
+        if was_hopeless and (names := _apart(posterior, warmup)):
+            posterior.monitor.heading = ""
+            posterior.monitor.phase("Finished, as no cure can help")
+            return f"No cure can help: a longer warm-up left the chains as far apart in {names}. {_CAUSES}"
     tuning = _tuned(posterior, warmup, settings, new)
     tuning = tuning._replace(cures=len(reasons), reasons=reasons, cured=old.cured | failure.findings)
     return Stage(warmup, tuning, failed, new, restarts + bool(found))
 
 
 def attempt_until_sound(
-    posterior: Posterior, stage: Stage | None, settings: Settings, tune: int, attempt: Attempt
-) -> None:
-    """Call `attempt` until it passes or there is no cure left. Each must account for those that failed."""
-    while stage and (failure := attempt(stage)):
+    posterior: Posterior, stage: Stage | str, settings: Settings, tune: int, attempt: Attempt
+) -> str:
+    """Call `attempt` until it passes or there is no cure left. Each must account for those that failed.
+
+    Return why the cures were given up early, if they were.
+    """
+    while isinstance(stage, Stage) and (failure := attempt(stage)):
         may_cure = stage.warmup and tune and _is_open(settings) and posterior.options.cures.cures
-        stage = _cured(posterior, stage, failure, settings, tune) if may_cure else None
+        stage = _cured(posterior, stage, failure, settings, tune) if may_cure else ""
+    return stage if isinstance(stage, str) else ""

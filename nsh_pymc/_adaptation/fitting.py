@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 
 from nsh_pymc._posterior.posterior import Posterior
-from nsh_pymc._transport.affine import Affine
+from nsh_pymc._transport import forms
+from nsh_pymc._transport.affine import Affine, affine
 from nsh_pymc._transport.affine_fit import from_draws, from_gradients
-from nsh_pymc._transport.conditional import Conditional
 from nsh_pymc._transport.mixture import Mixture, mixture
 from nsh_pymc._transport.selection import select
+from nsh_pymc._transport.sparse.sparsity import spread
 from nsh_pymc._transport.transport import Draws, Transport
 
 EARLY_WIDENING, WIDENING, WALLED_WIDENING = 10.0, 2.0, 1.0
@@ -65,7 +66,11 @@ def _refit_mixture(posterior: Posterior, old: Mixture, draws: Draws, kind: str, 
 
 
 def is_structural(transport: Transport) -> bool:
-    return all(isinstance(layer, Conditional | Affine) for layer in transport)
+    return all(forms.is_structural(layer) or isinstance(layer, Affine) for layer in transport)
+
+
+def _form(transport: Transport) -> list[type]:
+    return [type(layer) for layer in transport if forms.is_sparse(Transport([layer]))]
 
 
 def refit(
@@ -75,6 +80,7 @@ def refit(
     widening: float,
     kind: str = "auto",
     layers: str = "keep",
+    may_be_sparse: bool = False,
 ) -> tuple[Transport, Draws]:
     """A new transport, and the pilot in its white coordinates.
 
@@ -90,8 +96,13 @@ def refit(
     else:
         assert isinstance(last, Affine)
         if layers != "keep":
-            before, (_, outer, draws) = draws.moving, select(posterior, pilot, layers == "structural")
-            if len(old) > 1 or outer:  # Carry the old fit over to the new coordinates.
+            before, (_, outer, draws) = (
+                draws.moving,
+                select(posterior, pilot, layers == "structural", may_be_sparse),
+            )
+            if _form(old) != _form(outer):
+                last = affine(draws.moving.mean(0), spread(draws.moving))
+            elif len(old) > 1 or outer:  # Carry the old fit over to the new coordinates.
                 ratio = draws.moving.std(0) / before.std(0)
                 last = last.rescaled(np.where(ratio > 0, ratio, 1))._replace(mean=draws.moving.mean(0))
         last = fit_affine(posterior, draws, last, kind, widening)

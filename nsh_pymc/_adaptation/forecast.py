@@ -24,6 +24,7 @@ GAUSSIAN = 0.15
 
 _LEAST_MOTION = 1e-6  # One minus the highest lag-1 correlation, so that a stuck chain's cost is finite.
 _PROBE_NUMBERS, _LEAST_PROBES = 512, 128  # Coordinates times probes, which sets a mean cost's noise to 5%.
+_LEAST_DEAR_PROBES = 64  # With fewer, noise would mislead the search by more than they save.
 # For each chain: the range, and a bound on memory.
 _UNADJUSTED_DRAWS, _UNADJUSTED_NUMBERS = (64, 500), 2**20
 _THEORY_MISFIT = 0.5  # At this misfit, Gaussian theory keeps 1/e of its weight against measurement.
@@ -132,9 +133,8 @@ class Pilot:
         self._variances[:, :d] += trust * (variances - self._variances[:, :d])
 
         # A kernel fails in the tails first, so they get more than their share of the probes.
-        count = WARMUP_CHAINS * (
-            max(_PROBE_NUMBERS // (powers.shape[2] - d or d), _LEAST_PROBES) // WARMUP_CHAINS
-        )
+        count = max(_PROBE_NUMBERS // (powers.shape[2] - d or d), _LEAST_PROBES)
+        count = WARMUP_CHAINS * (max(posterior.afforded(count), _LEAST_DEAR_PROBES) // WARMUP_CHAINS)
         emphasis = 1 + (powers[0, :, :d] ** 2).max(1)
         marks = (np.arange(count) + 0.5) / count * emphasis.sum()
         rows = (

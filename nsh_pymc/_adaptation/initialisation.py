@@ -1,20 +1,21 @@
 """The first stage of warm-up: from any starts to where the target's mass lies."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from nsh_pymc._adaptation import laplace, modes, warmup_chains
+from nsh_pymc._adaptation import independent, laplace, modes, warmup_chains
 from nsh_pymc._adaptation.fitting import EARLY_WIDENING, misfit, refit
 from nsh_pymc._adaptation.laplace import Mode
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
-from nsh_pymc._transport.affine import identity
+from nsh_pymc._transport.affine import Affine, identity
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.transport import Draws, Transport, join
 
 _FAIR_DROP = (0.4, 2.5)  # The fall of the log density under a fair Laplace fit, over a Gaussian's d/2.
 _FAIR_MISFIT, _FAIR_SIZE = 1.5, 8  # And its most misfit, which grows as the root of d beyond this.
+_FAIR_POINTS = 12  # That judge it, beyond 2d. Among many more, one would be in a tail that no chain minds.
 _SHORTEST_WINDOW = 12  # Draws a chain, so that four chains can determine a fit of a few coordinates.
 _DEPTH = 5  # Short trajectories suffice to show the next fit.
 _BURN_IN = 1 / 3  # The share of a round that is left out of its fit.
@@ -22,23 +23,31 @@ _SWEEP_GAIN = 0.5  # The change in a count's log step, which may have far to go.
 
 
 class Request(NamedTuple):
-    """The most draws of each chain, whether nonlinear layers may be used, and whether a mixture may."""
+    """The most draws of each chain, whether nonlinear layers may be used, and whether a mixture may.
+
+    If it `reads_pilot`, more than the choice of a kernel rests on the pilot draws, so chains must make them.
+    """
 
     tune: int
     reparametrize: bool
     may_jump: bool
+    reads_pilot: bool = True
 
     def length(self, share: float) -> int:
         return max(_SHORTEST_WINDOW, round(share * self.tune))
 
 
 class Start(NamedTuple):
-    """A first transport, a white point for each chain, a step, and the number of modes that hold mass."""
+    """A first transport, a white point for each chain, a step, and the number of modes that hold mass.
+
+    If the transport is Laplace's approximation, `drawn` has points of the model that were drawn from it.
+    """
 
     transport: Transport
     z: np.ndarray
     step: float
     modes: int = 0
+    drawn: Draws | None = None
 
 
 class _Candidate(NamedTuple):
@@ -70,6 +79,14 @@ def _climbed(posterior: Posterior, x: np.ndarray, ceiling: float) -> _Candidate:
     return _candidate(posterior, own, z[0])
 
 
+def _change(old: Transport, new: Transport) -> float:
+    """The log of the largest factor by which a width of the last fit has grown."""
+    if not old:
+        return 0.0
+    before, after = (cast(Affine, transport[-1]).marginal_sd() for transport in (old, new))
+    return float(np.log(after / before).max())
+
+
 def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> tuple[Start, float]:
     """Let each chain adapt a transport of its own, and move those that hold negligible mass to the best.
 
@@ -78,29 +95,38 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
     in a bad place would draw them all there. Also return the log mass, on Laplace's scale, that is
     negligible.
     """
-    d, steps, rounds = posterior.d, np.ones(WARMUP_CHAINS), posterior.options.warmup.rounds
+    d, steps, options = posterior.d, np.ones(WARMUP_CHAINS), posterior.options.warmup
     transports, points = map(list, zip(*candidates, strict=True))
     kind = "auto" if 2 * d <= _BURN_IN * length else "diagonal"
     layers = "keep" if posterior.context is Context.SWEEP else "structural"  # A sweep has no neck to climb.
-    for round_ in range(rounds):
+    mass = np.full(WARMUP_CHAINS, -np.inf)
+    for round_ in range(options.rounds):
         starts = np.vstack([transport.inverse(x) for transport, x in zip(transports, points, strict=True)])
         adapting = [warmup_chains.cautious(posterior, step, _DEPTH, _SWEEP_GAIN) for step in steps]
-        late, mass = [], np.empty(WARMUP_CHAINS)
+        late, before, mass, change = [], mass, np.empty(WARMUP_CHAINS), 0.0
         for i, stretch in enumerate(warmup_chains.run_each(posterior, transports, adapting, starts, length)):
             late.append(
                 warmup_chains.in_model(posterior, transports[i], stretch.z[int(_BURN_IN * len(stretch.z)) :])
             )
             refitted, white = refit(posterior, late[i], transports[i], EARLY_WIDENING, kind, layers)
             steps[i], mass[i] = stretch.adaptation.step, white.logp.mean() + stretch.context_entropy
+            change = np.maximum(change, _change(transports[i], refitted))
             if np.isfinite(mass[i] + white.x.sum()):
                 transports[i] = refitted
         mass[~np.isfinite(mass)] = -np.inf
         best = int(np.argmax(mass))
         least = mass[best] - margin(posterior, stretch.guessed)
-        if round_ >= rounds // 2:  # Until then, a chain may only be slow to arrive.
+        if round_ >= options.rounds // 2:  # Until then, a chain may only be slow to arrive.
             for i in np.flatnonzero(mass < least).tolist():
                 transports[i], late[i], steps[i] = transports[best], late[best], steps[best]
         points = [own.x[-1:] for own in late]
+        if (
+            options.frugality
+            and posterior.context is not Context.SWEEP
+            and before.min() > least
+            and change < np.log(options.settled)
+        ):
+            break
     # Copies would pass for enough draws to span the space.
     distinct = join({id(own): own for own in late}.values())
     transport = refit(posterior, distinct, transports[best], EARLY_WIDENING)[0]
@@ -137,9 +163,10 @@ def initialise(
         return _select(posterior, [_candidate(posterior, Transport(), x) for x in spread], length)[0], None
     layers, found, first, is_confirmed = multistart = modes.search(posterior, starts, request.tune)
     if is_confirmed and len(found) == 1 and found[0] is first:
-        near = laplace.around(posterior, layers, first.z, first.fit, 1.0)
-        if _is_fair(posterior, first, near):
-            return Start(layers.then(first.fit), near.x[:WARMUP_CHAINS], 1.0, 1), multistart
+        transport = layers.then(first.fit)
+        near = transport.whiten(drawn := independent.from_fit(posterior, transport, first.z))
+        if _is_fair(posterior, first, near.rows(slice(_FAIR_POINTS + 2 * posterior.d))):
+            return Start(transport, near.x[:WARMUP_CHAINS], 1.0, 1, drawn), multistart
     candidates = [_candidate(posterior, layers, mode.z) for mode in (found or [first])[: WARMUP_CHAINS // 2]]
     # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of most necks.
     candidates += [_climbed(posterior, x, first.log_mass) for x in spread[: WARMUP_CHAINS - len(candidates)]]

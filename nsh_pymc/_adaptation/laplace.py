@@ -6,10 +6,11 @@ import numpy as np
 
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._posterior.posterior import Posterior
-from nsh_pymc._transport import message
+from nsh_pymc._transport import forms, message
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.affine_fit import from_gradients
 from nsh_pymc._transport.proposal import View
+from nsh_pymc._transport.sparse import joint_fit
 from nsh_pymc._transport.transport import Draws, Transport
 
 _ROUNDS = 6  # Of climbing and rescaling. Each can mend scales that are wrong ten-thousandfold.
@@ -77,6 +78,17 @@ def _is_gaussian(posterior: Posterior, layers: Transport, z: np.ndarray, effects
     return bool(np.abs(low + high - 2 * middle).max() < _JITTER * np.abs(high - low).max())
 
 
+def _copies(posterior: Posterior, z: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Of a point (1, width), with some coordinates jittered, and enough to regress on those."""
+    z = np.repeat(z, _SIGNS + 2 * len(others), axis=0)
+    z[:, others] += _JITTER * posterior.rng.standard_normal((len(z), len(others)))
+    return z
+
+
+def _is_finite(posterior: Posterior, layers: Transport, x: np.ndarray) -> bool:
+    return bool(np.isfinite(posterior.evaluate(layers, layers.inverse(x[None])).logp).all())
+
+
 def standardise_at(posterior: Posterior, x: np.ndarray) -> Transport:
     """A conditional layer for each level of effects, from the curvature at one point of the model.
 
@@ -85,16 +97,17 @@ def standardise_at(posterior: Posterior, x: np.ndarray) -> Transport:
     data. Any other message changes with the effects too, so what one point says of it would not hold far off.
     """
     layers = Transport()
-    for number in range(len(posterior.levels)):
+    if found := forms.for_climbing(posterior, x[None]):
+        layers = layers.then(joint_fit.fit(posterior, _copies(posterior, x[None], found.others), found))
+        layers = layers if _is_finite(posterior, layers, x) else Transport()
+    for number in range(len(layers), len(posterior.levels)):
         z, effects = layers.inverse(x[None]), posterior.levels[number].prior.coordinates
         others = message.regressors(posterior, number)[
             : None if _is_gaussian(posterior, layers, z, effects) else 0
         ]
-        z = np.repeat(z, _SIGNS + 2 * len(others), axis=0)
-        z[:, others] += _JITTER * posterior.rng.standard_normal((len(z), len(others)))
-        copies = posterior.evaluate(layers, z)
+        copies = posterior.evaluate(layers, _copies(posterior, z, others))
         longer = layers.then(message.fit(View(posterior, layers, copies), number))
-        if not np.isfinite(posterior.evaluate(longer, longer.inverse(x[None])).logp).all():
+        if not _is_finite(posterior, longer, x):
             break
         layers = longer
     return layers
@@ -109,7 +122,7 @@ def standardised(posterior: Posterior, layers: Transport, x: np.ndarray) -> np.n
     z = layers.inverse(x)
     if layers:
         central = z.copy()
-        central[:, np.concatenate([level.prior.coordinates for level in posterior.levels[: len(layers)]])] = 0
+        central[:, np.concatenate([forms.effects(layer) for layer in layers])] = 0
         old, new = (posterior.evaluate(layers, rows, with_gradient=False).logp for rows in (z, central))
         z[new > old] = central[new > old]
     return z

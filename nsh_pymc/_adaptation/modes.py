@@ -101,6 +101,7 @@ def _extend(
         modes[0].fit if modes else identity(posterior.d),
         rounds * posterior.options.modes.evaluations,
     )
+    budget = posterior.afforded(budget) if len(modes) == 1 else budget  # A second mode may be one of many.
     ends, logps, reached = maximise(
         posterior, layers.then(fit), Transport([fit]).inverse(starts), int(budget)
     )

@@ -14,9 +14,9 @@ from nsh_pymc._adaptation.cure import Stage
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._adaptation.warmup import Warmup
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
+from nsh_pymc._transport import message
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.affine_fit import from_gradients
-from nsh_pymc._transport.conditional import Conditional
 from nsh_pymc._transport.mixture import components
 from nsh_pymc._transport.transport import Draws, Transport
 
@@ -59,10 +59,7 @@ def anchor(posterior: Posterior, warmup: Warmup, transport: Transport) -> Anchor
 
 def rebound(posterior: Posterior, transport: Transport) -> Transport:
     """The transport, reading the priors of this posterior's levels."""
-    return Transport(
-        layer._replace(prior=posterior.levels[layer.level].prior) if isinstance(layer, Conditional) else layer
-        for layer in transport
-    )
+    return Transport(message.rebound(layer, posterior.levels) for layer in transport)
 
 
 def rebound_stage(posterior: Posterior, stage: Stage) -> Stage:

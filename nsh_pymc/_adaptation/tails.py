@@ -22,7 +22,8 @@ def unvisited_mass(posterior: Posterior, transport: Transport, white: Draws) -> 
     often overstates a tail that the chains handle well.
     """
     d = posterior.d
-    count, radii2 = _POINTS if d <= _WIDE else _WIDE_POINTS, np.einsum("ni,ni->n", white.moving, white.moving)
+    count = posterior.afforded(_POINTS) if d <= _WIDE else _WIDE_POINTS
+    radii2 = np.einsum("ni,ni->n", white.moving, white.moving)
     radii = np.sqrt(max(radii2.max(), chdtri(d, _GAUSSIAN_TAIL))) * _SPAN ** (
         (np.arange(count) + 0.5) / count
     )

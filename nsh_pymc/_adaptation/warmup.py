@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._adaptation import fitting, modes, pairs, tails, warmup_chains
+from nsh_pymc._adaptation import fitting, independent, modes, pairs, tails, warmup_chains
 from nsh_pymc._adaptation.initialisation import Request, Start, between, initialise, margin
 from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
+from nsh_pymc._transport import forms
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.mixture import components, labelled, mixture
 from nsh_pymc._transport.transport import Draws, Transport, join
 
 _SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
+_REFITTED_MISFIT = 0.6  # Up to this, moving a fit from the mode to the mean may make it good.
 _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
 _WALLED = 0.05  # The share of moves leaving the support at which a target counts as walled.
 _WALL_MISFIT = 2.0  # Draws cannot show a wall, so that share's root adds to the misfit with this weight.
@@ -59,6 +61,11 @@ class Warmup(NamedTuple):
         seen = fitting.misfit(self.white if white is None else white, self.paired)
         return float(np.hypot(seen, _WALL_MISFIT * np.sqrt(self.outside)))
 
+    def r_hat(self) -> np.ndarray:
+        """Of each coordinate of the pilot (Gelman and Rubin 1992)."""
+        x = self.pilot.moving.reshape(WARMUP_CHAINS, len(self.pilot.x) // WARMUP_CHAINS, -1)
+        return np.sqrt(1 + x.mean(1).var(0, ddof=1) / x.var(1).mean(0))
+
     @property
     def is_walled(self) -> bool:
         return self.outside > _WALLED
@@ -90,8 +97,9 @@ def absorb(
     # Under a sweep, layers that are learnt from draws alone would describe the marginal law.
     layers = "structural" if is_plain or is_swept or len(pilot.x) < _ROWS_FOR_LAYERS else "all"
     widening = fitting.EARLY_WIDENING if early else old.widening
+    may_be_sparse = posterior.may_be_sparse and (forms.is_sparse(old.transport) or not is_plain)
     transport, white = fitting.refit(
-        posterior, pilot, old.transport, widening, layers=layers if reparametrize else "keep"
+        posterior, pilot, old.transport, widening, "auto", layers if reparametrize else "keep", may_be_sparse
     )
     if is_swept and posterior.has_gradient:
         transport = pairs.conditional(posterior, transport, pilot, widening)
@@ -196,6 +204,31 @@ def _windows(posterior: Posterior, warmup: Warmup, request: Request) -> Warmup:
     return warmup
 
 
+def _without_chains(posterior: Posterior, warmup: Warmup, drawn: Draws, request: Request) -> Warmup | None:
+    """The whole warm-up, if the posterior is nearly Gaussian at points `drawn` from its fit, or at those
+    from the next.
+    """
+    options, transport = posterior.options.warmup, warmup.transport
+    if request.reads_pilot or not (posterior.has_gradient and options.frugality):
+        return None
+    for most in _REFITTED_MISFIT, options.near_gaussian:
+        white = transport.whiten(drawn)
+        rows = independent.resampled(white)
+        if (held_out := max(fitting.misfit(white), fitting.misfit(white.rows(rows)))) > most:
+            break
+        layers = "structural" if request.reparametrize else "keep"
+        transport, white = fitting.refit(posterior, drawn, transport, fitting.WIDENING, layers=layers)
+        if held_out < options.near_gaussian:
+            pilot, step = drawn.rows(rows), warmup_chains.LARGEST_STEP
+            return warmup._replace(
+                transport=transport, pilot=pilot, white=white.rows(rows), step=step, held_out_misfit=held_out
+            )
+        if fitting.misfit(white) > options.near_gaussian:
+            break
+        drawn = independent.from_fit(posterior, transport, white.x[0])
+    return None
+
+
 @np.errstate(all="ignore")
 def with_modes_among(posterior: Posterior, warmup: Warmup, draws: Draws, request: Request) -> Warmup | None:
     """If some draws have come upon a new mode: the warm-up made again, with a component for each mode."""
@@ -217,7 +250,9 @@ def warm_up(posterior: Posterior, starts: np.ndarray, request: Request) -> Warmu
     """From points (chain, width) of the model."""
     posterior.monitor.phase("Finding the mass")
     start, multistart = initialise(posterior, starts, request)
-    warmup = _windows(posterior, _begun(posterior, start, multistart, 1 + np.abs(starts).max()), request)
+    warmup = _begun(posterior, start, multistart, 1 + np.abs(starts).max())
+    quick = _without_chains(posterior, warmup, start.drawn, request) if start.drawn else None
+    warmup = quick or _windows(posterior, warmup, request)
     if warmup.misfit() > posterior.options.warmup.near_gaussian or warmup.modes > 1:
         warmup = with_modes_among(posterior, warmup, warmup.pilot, request) or warmup
     return _with_tails(posterior, warmup, request)
@@ -231,6 +266,7 @@ def prolong(posterior: Posterior, warmup: Warmup, request: Request, failed: Draw
     """
     options, x = posterior.options.warmup, warmup.transport.forward(warmup.ends)
     posterior.monitor.phase("Warming up further")
+    posterior.outclassed = set()
     if failed:
         failed = failed._replace(x=labelled(warmup.transport, failed.x, posterior.rng))
         distances = tails.distances(warmup.transport.whiten(failed))

@@ -169,9 +169,9 @@ class Call:
 
     def _attempts(self, starts: np.ndarray, stage: Stage) -> None:
         self.tuned_for = tune = self.request.tune
-        attempt_until_sound(
-            self.posterior, stage, self.request.settings, tune, partial(self._attempt, starts)
-        )
+        attempt = partial(self._attempt, starts)
+        if reason := attempt_until_sound(self.posterior, stage, self.request.settings, tune, attempt):
+            self.warnings.append(Problem(reason))
 
     def _attempt(self, starts: np.ndarray, stage: Stage) -> Failure | None:
         posterior, settings, tune = self.posterior, self.request.settings, self.request.tune

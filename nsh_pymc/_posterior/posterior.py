@@ -1,6 +1,6 @@
 """A target with what is known of it, and the means to evaluate it and to count the evaluations."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
 from time import perf_counter
@@ -21,6 +21,7 @@ from nsh_pymc._transport.transport import Draws, Transport
 WARMUP_CHAINS = 4
 """The chains of a warm-up. Their number is fixed, so that its outcome does not depend on `cores`."""
 
+_LEAST_SPARSE = 20  # Fewer coordinates are served as well by a dense fit.
 _WORTH_A_THREAD = 1e-3  # Seconds. A shorter job is done before a thread would have started.
 
 Runner = Callable[[Iterable[Callable[[], Any]]], list[Any]]
@@ -94,6 +95,10 @@ class Posterior:
         self.seconds_per_evaluation = np.inf
         self.traced: dict[int, Proposal | None] = {}
         """The ridge along each coordinate that has been tried."""
+        self.sparsities: dict[Hashable, Any] = {}
+        """The pattern of the effects' Hessian, in each set of coordinates in which it has been sought."""
+        self.outclassed: set[str] = set()
+        """The forms of standardising them that have proved far dearer than another."""
         self.report: Report | None = None
         """What a tuner needs, if the cost is not that of the plain average of the coordinates."""
 
@@ -101,13 +106,25 @@ class Posterior:
     def warmup_rngs(self) -> list[np.random.Generator]:
         return self.rng.spawn(WARMUP_CHAINS)
 
+    @property
+    def may_be_sparse(self) -> bool:
+        """Whether a sparse factor could serve. It is measured from gradients, in a context that stays."""
+        is_measurable = self.has_gradient and self.context is Context.NOTHING
+        return is_measurable and self.d >= _LEAST_SPARSE and self.options.layers.sparse
+
+    def afforded(self, evaluations: float) -> int:
+        """So many evaluations for a search or a check, or fewer where each is dear."""
+        options = self.options.warmup
+        share = np.clip(options.cheap_work / self.work, options.least_share, 1) if options.frugality else 1
+        return int(evaluations * share)
+
     def reseed(self, rng: np.random.Generator) -> None:
         self.rng = rng
         vars(self).pop("warmup_rngs", None)
 
     def progress(self) -> dict[str, Any]:
         """What warm-up has changed here, from which another posterior of the same model can `resume`."""
-        names = "rng", "warmup_rngs", "traced", "n_evals", "proposals"
+        names = "rng", "warmup_rngs", "traced", "sparsities", "outclassed", "n_evals", "proposals"
         return {name: value for name, value in vars(self).items() if name in names}
 
     def resume(self, progress: dict[str, Any]) -> None:

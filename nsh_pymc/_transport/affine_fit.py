@@ -9,7 +9,7 @@ _LOW_RANK = 32  # The rank that "low_rank" allows, and the first that "auto" tri
 _HELD_OUT = 0.25  # The share of draws on which directions are judged.
 _NEGLIGIBLE_DIVERGENCE = 0.05  # Less than this adds no leapfrog step.
 # The time of a leapfrog step for each coordinate, and for each number of the basis, in numbers of data read.
-_STEP_WORK, _BASIS_WORK = 10.0, 0.4
+STEP_WORK, BASIS_WORK = 10.0, 0.4
 _RIDGE = 1e-9  # Relative to the draws' size. It bounds the ratio of a fit's widths.
 _SHIFT_SHARE = 0.25  # A fit's mean leaves the draws' by at most this share of the `widening`.
 
@@ -60,7 +60,7 @@ def _paying_directions(x: np.ndarray, gradient: np.ndarray, work: int, most: int
     gain = ((x[split:] @ basis.T).std(0) - (gradient[split:] @ basis.T).std(0)) ** 2
     order = np.argsort(-gain)
     remaining = np.maximum(divergence - np.append(0, np.cumsum(gain[order])), 0)
-    time = work + d * (_STEP_WORK + _BASIS_WORK * np.arange(len(remaining)))
+    time = work + d * (STEP_WORK + BASIS_WORK * np.arange(len(remaining)))
     return basis[order[: np.argmin(np.sqrt(1 + remaining) * time)]]
 
 

@@ -50,3 +50,8 @@ class Level(NamedTuple):
 
     prior: Prior
     groups: tuple[Group, ...]
+
+
+_NONE, _NO_BAND = np.zeros(0, int), np.zeros((0, 1), int)
+NO_LEVEL = Level(Prior(Function(), 0, _NONE, _NONE, _NONE, _NO_BAND, _NO_BAND, _NONE), ())
+"""For a model whose graph shows no effects."""

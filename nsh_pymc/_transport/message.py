@@ -1,26 +1,46 @@
 """Fitting the Gaussian message that the rest of a model sends to one level of effects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nsh_pymc._transport.banded import Banded
 from nsh_pymc._transport.conditional import Conditional, Message, new_work
 from nsh_pymc._transport.effects import ONE, ZERO, Group, Level, Prior
+from nsh_pymc._transport.layer import Layer
 from nsh_pymc._transport.proposal import Evaluable, Proposal, View
+from nsh_pymc._transport.regression import regress
+from nsh_pymc._transport.sparse.joint import Joint, Terms, joint
+from nsh_pymc._transport.sparse.pattern import pattern_of
 from nsh_pymc._transport.transport import Draws, Transport, apply
 from nsh_pymc._transport.tridiagonal import Tridiagonal
 
-_MOST_OTHERS = 16  # Each costs two passes over the effects in every evaluation.
+_MOST_OTHERS = 24  # Each costs two passes over the effects in every evaluation.
 _CURVATURE_DRAWS = 64  # They give a mean curvature to about a tenth, which is all that matters.
 _NUDGE = 1e-2  # The span of finite differences, in sds of the draws,
 _LEAST_NUDGE = 1e-5  # or this much where they are all one point.
 _ROUNDING = 1e-6  # A message this much weaker than its prior is rounding error, in single precision too.
 
 
-def _layer(number: int, prior: Prior, message: Message) -> Conditional:
-    kind = {1: Conditional, 2: Tridiagonal}.get(prior.whitening.shape[1], Banded)
-    return kind(number, prior, message, new_work(prior, message))
+def _layer(number: int, prior: Prior, message: Message) -> Conditional | Joint:
+    """Bands that are wider than the two quick layers take are one case of a sparse pattern."""
+    n, width = prior.whitening.shape
+    if width <= 2:
+        return (Conditional, Tridiagonal)[width - 1](number, prior, message, new_work(prior, message))
+    row, lag = np.nonzero(np.arange(width) <= prior.lags[:, None])
+    pattern = pattern_of(n, row[lag > 0], (row - lag)[lag > 0])
+    row, lag = pattern.rows.astype(int), (pattern.rows - pattern.columns).astype(int)
+    growth, group = np.unique(message.growth, axis=0, return_inverse=True)
+    is_own = np.arange(len(growth))[:, None] == np.repeat(group.ravel(), np.diff(message.bounds))
+    constant = np.hstack([is_own[:, row] * message.precision[row, lag], is_own * message.natural])
+    parts = map(np.ascontiguousarray, (growth, constant, is_own[:, None] * message.slopes))
+    return joint(number, prior, prior.coordinates, pattern, Terms(message.others, message.centre, *parts))
+
+
+def rebound(layer: Layer, levels: Sequence[Level]) -> Layer:
+    """A layer that reads the prior of one of these levels, in place of that of an earlier posterior."""
+    if isinstance(layer, Conditional):
+        return _layer(layer.level, levels[layer.level].prior, layer.message)
+    return layer._replace(prior=levels[layer.level].prior) if isinstance(layer, Joint) and levels else layer
 
 
 def _no_message(level: Level) -> Message:
@@ -37,12 +57,17 @@ def _no_message(level: Level) -> Message:
     )
 
 
-def _centred(number: int, level: Level) -> Conditional:
+def centred(number: int, level: Level) -> Layer:
     """The layer whose white coordinates are the effects themselves."""
     unit = np.full_like(level.prior.whitening, ZERO)
     unit[:, 0] = ONE
     prior = level.prior._replace(whitening=unit, offset=np.full_like(level.prior.offset, ZERO))
     return _layer(number, prior, _no_message(level))
+
+
+def _slots(prior: Prior, x: np.ndarray) -> np.ndarray:
+    arguments = np.hstack([x[:, prior.parents], np.zeros((len(x), prior.slots))])
+    return apply(prior.function, arguments, arguments.shape[1])[0][:, prior.parents.size :]
 
 
 def _message_gradient(level: Level, draws: Draws, slots: np.ndarray) -> np.ndarray:
@@ -59,8 +84,16 @@ def _message_gradient(level: Level, draws: Draws, slots: np.ndarray) -> np.ndarr
     return gradient
 
 
+def gradient_beyond(level: Level, draws: Draws) -> np.ndarray:
+    """The gradient at centred draws (draw, coordinate), less that of the level's prior in its effects."""
+    gradient = draws.gradient.copy()
+    if level.groups:
+        gradient[:, level.prior.coordinates] = _message_gradient(level, draws, _slots(level.prior, draws.x))
+    return gradient
+
+
 def _curvature(
-    view: View, centred: Transport, level: Level, group: Group, draws: Draws, slots: np.ndarray
+    view: View, centring: Transport, level: Level, group: Group, draws: Draws, slots: np.ndarray
 ) -> np.ndarray:
     """Minus the message's Hessian (draw, block, row, column), or NaN where it cannot be measured.
 
@@ -75,7 +108,7 @@ def _curvature(
         steps = nudges[column::size] * view.posterior.rng.choice([-1.0, 1.0], (count, len(places) // size))
         nudged = draws.x.copy()
         nudged[:, places[column::size]] += steps
-        after = _message_gradient(level, view.posterior.evaluate(centred, nudged), slots)[:, group.rows]
+        after = _message_gradient(level, view.posterior.evaluate(centring, nudged), slots)[:, group.rows]
         columns.append((before - after).reshape(count, -1, size) / steps[..., None])
     curvature = np.stack(columns, axis=-1)
     floor = _ROUNDING * slots[:, level.prior.whitening[group.rows, 0]].reshape(count, -1, size) ** 2
@@ -88,42 +121,27 @@ def _mean(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
 
 
-def _regress(u: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Intercepts and slopes (term, column), with the slopes shrunk as by James and Stein (1961)."""
-    centred_u, centred_y, (count, terms) = u - u.mean(0), y - y.mean(0), u.shape
-    if count < 2 * terms + 2:
-        return y.mean(0), np.zeros((terms, y.shape[1]))
-    unit = np.where(np.ptp(u, axis=0) > 0, centred_u.std(0), np.inf)
-    standard = centred_u / unit
-    cross = standard.T @ centred_y
-    slopes = np.linalg.pinv(standard.T @ standard, hermitian=True) @ cross
-    explained = (slopes * cross).sum(0)
-    noise = ((centred_y**2).sum(0) - explained) / (count - terms - 1)
-    slopes *= np.nan_to_num(np.clip(1 - terms * noise / explained, 0, 1)) / unit[:, None]
-    return y.mean(0) - u.mean(0) @ slopes, slopes
-
-
 def regressors(posterior: Evaluable, number: int) -> np.ndarray:
-    """The coordinates on which the message to a level may depend."""
+    """The coordinates on which the message to a level may depend: those of the smallest variables."""
     effects = np.concatenate([below.prior.coordinates for below in posterior.levels[: number + 1]])
-    return posterior.smallest_first[~np.isin(posterior.smallest_first, effects)][:_MOST_OTHERS]
+    rest = posterior.smallest_first[~np.isin(posterior.smallest_first, effects)]
+    owners = posterior.owners[rest]
+    return rest[:_MOST_OTHERS][~np.isin(owners[:_MOST_OTHERS], owners[_MOST_OTHERS:])]
 
 
-def fit(view: View, number: int) -> Conditional:
+def fit(view: View, number: int) -> Conditional | Joint:
     """The message's precision is its mean curvature, and its natural mean is regressed on other coordinates.
 
     Any points will do for draws. At copies of one point, the result is Laplace's approximation there.
     """
     posterior, level = view.posterior, view.posterior.levels[number]
-    prior, centred = level.prior, Transport([_centred(number, level)])
+    prior, centring = level.prior, Transport([centred(number, level)])
     others = regressors(posterior, number)
-    draws, centred = centred.whiten(view.draws), view.transport.then(centred[0])
+    draws, centring = centring.whiten(view.draws), view.transport.then(centring[0])
     some = slice(None, None, -(-len(draws.x) // _CURVATURE_DRAWS))
     if not posterior.has_gradient:
-        draws, some = posterior.evaluate(centred, draws.x[some]), slice(None)
-    arguments = np.hstack([draws.x[:, prior.parents], np.zeros((len(draws.x), prior.slots))])
-    slots = apply(prior.function, arguments, arguments.shape[1])[0][:, prior.parents.size :]
-    centre = draws.x[:, others].mean(0)
+        draws, some = posterior.evaluate(centring, draws.x[some]), slice(None)
+    slots, centre = _slots(prior, draws.x), draws.x[:, others].mean(0)
     u = draws.x[:, others] - centre
 
     message = _no_message(level)._replace(others=others, centre=centre)
@@ -131,11 +149,11 @@ def fit(view: View, number: int) -> Conditional:
     natural = np.where(np.abs(gradient) > _ROUNDING * np.abs(slots[:, prior.whitening[:, 0]]), gradient, 0)
     growth = np.zeros((len(level.groups), len(others)))
     for g, group in enumerate(level.groups):
-        curvature = _curvature(view, centred, level, group, draws.rows(some), slots[some])
+        curvature = _curvature(view, centring, level, group, draws.rows(some), slots[some])
         diagonals = np.einsum("...ii->...i", curvature).reshape(len(curvature), -1)
         strength = _mean((diagonals / np.abs(_mean(diagonals))).T)
         if (strength > 0).all():
-            growth[g] = _regress(u[some], np.log(strength)[:, None])[1][:, 0]
+            growth[g] = regress(u[some], np.log(strength)[:, None])[1][:, 0]
         gain = np.exp(u @ growth[g])
         blocks = _mean(curvature / gain[some, None, None, None])
         values, vectors = np.linalg.eigh(blocks + blocks.mT)
@@ -145,7 +163,7 @@ def fit(view: View, number: int) -> Conditional:
         values = draws.x[:, prior.coordinates[group.rows]].reshape(len(u), -1, group.block)
         pulls = np.einsum("bij,nbj->nbi", blocks, values).reshape(len(u), -1)
         natural[:, group.rows] = natural[:, group.rows] / gain[:, None] + pulls
-    intercepts, slopes = map(np.ascontiguousarray, _regress(u, natural))
+    intercepts, slopes = map(np.ascontiguousarray, regress(u, natural))
     return _layer(number, prior, message._replace(natural=intercepts, slopes=slopes, growth=growth))
 
 

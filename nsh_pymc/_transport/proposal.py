@@ -1,7 +1,7 @@
 """What the fit of a layer is given, and what it gives back."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,7 +31,14 @@ class Evaluable(Protocol):
     smallest_first: np.ndarray
     rng: np.random.Generator
     options: Options
+    owners: np.ndarray
+    work: int
+    sparsities: dict[Hashable, Any]
+    outclassed: set[str]
     traced: dict[int, Proposal | None]
+
+    @property
+    def may_be_sparse(self) -> bool: ...
 
     def evaluate(self, transport: Transport, z: np.ndarray, with_gradient: bool = True) -> Draws: ...
 

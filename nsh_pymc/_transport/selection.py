@@ -1,34 +1,33 @@
 """The choice of a transport's nonlinear layers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._transport import dependence, message, ridge, warp
+from nsh_pymc._transport import dependence, forms, message, ridge, warp
 from nsh_pymc._transport.proposal import AUTOCORRELATION, Evaluable, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport
 
+_WORTH_TRYING = 2e4  # The work of a draw that a sparse form could save, below which its fit takes longer.
+_EXACT_ADVANTAGE = 1.5  # A form may cost this much more if it alone holds in a neck that no pilot saw.
+_OUTCLASSED = 2.0  # A ratio of costs that is beyond their error.
+
 
 class Kind(NamedTuple):
-    """`propose` is asked again after each success, up to `most` times.
-
-    A `structural` kind comes from the graph, and is tried even where the draws are few or look Gaussian.
-    """
+    """`propose` is asked again after each success, up to `most` times."""
 
     propose: Callable[[View], Iterator[Proposal]]
     most: int
-    structural: bool = False
 
 
-KINDS = [
-    Kind(message.propose, 8, structural=True),
-    Kind(ridge.propose, 1),
-    Kind(dependence.propose, 3),
-    Kind(warp.propose, 1),
-]
-"""In order from the model's coordinates to the white ones."""
+LEVELS = Kind(message.propose, 8)
+"""It comes from the graph, and is tried even where the draws are few or look Gaussian."""
+
+KINDS = [Kind(ridge.propose, 1), Kind(dependence.propose, 3), Kind(warp.propose, 1)]
+"""Those that are learnt from draws, in order from the model's coordinates to the white ones."""
 
 
 def _loss(draws: Draws) -> float:
@@ -48,20 +47,20 @@ def _proposals(kind: Kind, view: View) -> Iterator[Proposal]:
         yield from kind.propose(view)
 
 
-def select(posterior: Evaluable, draws: Draws, structural_only: bool) -> View:
+def _extended(view: View, kinds: Sequence[Kind]) -> View:
     """Add layers one by one, each only if it lowers the loss on new draws.
 
     That is estimated by Akaike's (1974) correction, which is leave-one-out validation at no extra cost.
     """
-    view, loss = View(posterior, Transport(), draws), None
-    for kind in KINDS:
-        for _ in range(kind.most if kind.structural or not structural_only else 0):
+    posterior, loss = view.posterior, None
+    for kind in kinds:
+        for _ in range(kind.most):
             best, most_gain = None, posterior.options.layers.least_gain
             for layers, parameters in _proposals(kind, view):
                 loss = _loss(view.draws) if loss is None else loss
                 white = Transport(layers).whiten(view.draws)
                 new_loss = _loss(white)
-                gain = loss - new_loss - parameters * AUTOCORRELATION / len(draws.x)
+                gain = loss - new_loss - parameters * AUTOCORRELATION / len(white.x)
                 if gain > most_gain:
                     best = (View(posterior, Transport(view.transport + layers), white), new_loss)
                     most_gain = gain
@@ -69,3 +68,50 @@ def select(posterior: Evaluable, draws: Draws, structural_only: bool) -> View:
                 break
             view, loss = best
     return view
+
+
+def _jointly(levels: View, draws: Draws, most_work: float) -> View | None:
+    view = forms.jointly(levels.posterior, draws, most_work)
+    return view and _extended(view, [LEVELS])
+
+
+def _cheapest(levels: View, draws: Draws) -> View:
+    """Of the forms that standardise the effects. One that is far behind is not fitted again, nor is a
+    sparse one that saves no steps.
+    """
+    posterior, views, costs = levels.posterior, dict[str, View](), dict[str, forms.Cost]()
+    makers: dict[str, Callable[[float], View | None]] = {
+        "levels": lambda _: levels,
+        "joint": partial(_jointly, levels, draws),
+        "fixed": partial(forms.with_fixed_factor, levels),
+    }
+
+    def total(name: str) -> float:
+        return costs[name].total / (
+            _EXACT_ADVANTAGE if forms.has_unread_effects(views[name].transport) else 1
+        )
+
+    contenders = [name for name in makers if name not in posterior.outclassed]
+    for name in contenders:
+        with suppress(np.linalg.LinAlgError):
+            if view := makers[name](min(map(total, costs), default=np.inf)):
+                if len(contenders) == 1 and np.isfinite(_loss(view.draws)):
+                    return view
+                views[name], costs[name] = view, forms.cost(view)
+                if name == "levels" and costs[name].total - costs[name].work < _WORTH_TRYING:
+                    return levels
+    if not costs or total(best := min(costs, key=total)) == np.inf:
+        return levels
+    most_steps = costs["levels"].steps if "levels" in costs else np.inf
+    close = {
+        name for name in costs if total(name) < _OUTCLASSED * total(best) and costs[name].steps <= most_steps
+    }
+    posterior.outclassed = set(makers) - close - {best}
+    return views[best]
+
+
+def select(posterior: Evaluable, draws: Draws, structural_only: bool, may_be_sparse: bool = False) -> View:
+    """The layers for these draws of the model."""
+    view = _extended(View(posterior, Transport(), draws), [LEVELS])
+    view = _cheapest(view, draws) if may_be_sparse else view
+    return view if structural_only else _extended(view, KINDS)

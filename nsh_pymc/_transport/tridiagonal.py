@@ -1,14 +1,16 @@
-"""The banded layer for one lag, as in random walks, AR(1) series and pairs of correlated effects.
+"""Conditional standardisation with one lag, as in random walks, AR(1) series and pairs of correlated effects.
 
-It is the same map, several times as fast: each recurrence stays in a register, and only one of them divides.
-The precision is factored as L diag(p) L', so that ``e = L'⁻¹ (w / p + z / √p)`` for ``w = L⁻¹ η``.
+It is the joint layer's map for this pattern, twice as fast: each recurrence stays in a register, and only one
+of them divides. The precision is factored as L diag(p) L', so that ``e = L'⁻¹ (w / p + z / √p)`` for ``w =
+L⁻¹ η``.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from nsh_pymc._native.jit import compiled, kernel
-from nsh_pymc._transport.banded import Banded
-from nsh_pymc._transport.conditional import RESOLUTION, Message, Work, multiply, pass_back, read
+from nsh_pymc._transport.conditional import RESOLUTION, Conditional, Message, Work, multiply, pass_back, read
 from nsh_pymc._transport.effects import Prior
 
 
@@ -62,7 +64,7 @@ def _condition_backward(prior: Prior, message: Message, work: Work, z: np.ndarra
     slots_bar[prior.offset[0]] += b * w_bar
 
 
-class Tridiagonal(Banded):
+class Tridiagonal(Conditional):
     """The layer for a level whose bands have one lag. Where a row has none, that entry is 0."""
 
     __slots__ = ()
@@ -111,3 +113,6 @@ class Tridiagonal(Banded):
             z[place] = effect / sd - sd * work.mean[i]
             if i:
                 z[prior.coordinates[i - 1]] += work.factor[i, 1] * effect / work.factor[i - 1, 0]
+
+    def describe(self, name: Callable[[np.ndarray], str]) -> str:
+        return f"banded {super().describe(name)}"

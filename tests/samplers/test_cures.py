@@ -150,3 +150,14 @@ def test_a_chain_that_creeps_about_in_a_tail_counts_as_stuck():
     assert [found.finding for found in problems(values, {"distance": distance}, str)] == [
         Finding.STUCK_CHAINS
     ]
+
+
+def test_a_run_that_no_cure_can_save_says_so_early_and_is_not_made_again(caplog, monkeypatch):
+    failure = call.failure  # The shortfall of a run of the usual length, without the wait.
+    monkeypatch.setattr(call, "failure", lambda *run: failure(*run)._replace(shortfall=100))
+    with pm.Model(), caplog.at_level(logging.INFO, "nsh_pymc"):
+        pm.Normal("radius", (pm.Normal("x", shape=3) ** 2).sum(), 1e-5, observed=3)
+        attrs = nsh.sample(100, tune=50, reparametrize=None, random_seed=0, quiet=True)["posterior"].attrs
+    assert caplog.text.index("After warm-up the chains disagree on x") < caplog.text.index("Cure 1")
+    assert "No cure can help" in attrs["warnings"] and "have not mixed" in attrs["warnings"]
+    assert attrs["cures"] == 0

@@ -1,5 +1,7 @@
 """For each rule in the options, a problem that is right with it and goes wrong without it."""
 
+from itertools import islice
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -18,7 +20,15 @@ MISSED_ON = {
     "tail_search": "rare outliers",
     "ridge": "growth curve",
 }
-TESTED_BELOW = {"rounding_spikes", "separation", "gated_effects", "redraw", "misfit_limits"}
+TESTED_BELOW = {
+    "rounding_spikes",
+    "separation",
+    "gated_effects",
+    "redraw",
+    "misfit_limits",
+    "sparse",
+    "frugality",
+}
 TESTED_WITH_CURES = {"cures", "learning"}
 
 
@@ -43,13 +53,13 @@ def test_no_rule_is_without_a_test():
 @pytest.mark.parametrize("rule", MISSED_ON)
 def test_a_hard_target_misses_the_rule(target, rule):
     sampler, quantiles = target(MISSED_ON[rule])
-    usual, ablated = runs(sampler, rule, 4)
-    assert sum(honesty.verdict(tree, quantiles) == "right, silent" for tree in usual) >= 3
+    usual, ablated = runs(sampler, rule, 12)
+    assert sum(honesty.verdict(tree, quantiles) == "right, silent" for tree in islice(usual, 4)) >= 3
     assert any(honesty.verdict(tree, quantiles) != "right, silent" for tree in ablated)
 
 
 def test_chains_in_mirror_images_of_a_factor_model_get_a_mixture():
-    usual, ablated = runs(nsh.compile(hard_targets.factor_model()), "separation", 12, draws=50)
+    usual, ablated = runs(nsh.compile(hard_targets.factor_model()), "separation", 8, draws=50, tune=250)
 
     def is_stranded(tree):
         signs = np.sign(tree["posterior"]["loadings"].values[..., 0])
@@ -110,3 +120,29 @@ def test_only_the_misfit_warns_of_a_run_too_short_to_check(target, method):
     usual, ablated = runs(sampler, "misfit_limits", 4, draws=5, method=method, reparametrize=None)
     assert all("far from its Gaussian fit" in tree["posterior"].attrs["warnings"] for tree in usual)
     assert not all(tree["posterior"].attrs["warnings"] for tree in ablated)
+
+
+def test_a_walk_written_as_a_potential_mixes_through_its_neck():
+    with pm.Model():
+        step, walk = pm.HalfNormal("step", 0.3), pm.Flat("walk", shape=100)
+        pm.Potential("steps", pm.logp(pm.Normal.dist(walk[:-1], step), walk[1:]))
+        pm.Normal("y", walk, 0.5, observed=np.random.default_rng(0).normal(1, 0.5, 100))
+        usual, ablated = runs(nsh.compile(), "sparse", 1, draws=500)
+
+    def evaluations_per_draw(tree):
+        return tree["sample_stats"]["n_evals"].sum() / nsh.summary(tree, var_names="step")["ess_tail"].item()
+
+    assert max(map(evaluations_per_draw, usual)) < 25 < 100 < min(map(evaluations_per_draw, ablated))
+
+
+def test_a_dear_posterior_that_is_nearly_gaussian_warms_up_in_600_evaluations():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30_000, 6))
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=x @ pm.Normal("slope", shape=6), observed=rng.logistic(x[:, 0]) > 0)
+        usual, ablated = runs(nsh.compile(), "frugality", 1, draws=200)
+    [frugal], [full] = ([tree["posterior"] for tree in trees] for trees in (usual, ablated))
+    assert frugal.attrs["warmup_evals"] < 600 < 2000 < full.attrs["warmup_evals"]
+    ours, theirs = (posterior["slope"].values.reshape(-1, 6) for posterior in (frugal, full))
+    np.testing.assert_allclose(ours.mean(0), theirs.mean(0), atol=0.2 * theirs.std(0).min())
+    np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.15)

@@ -1,5 +1,7 @@
 """Every layer's inverse, log-determinant and gradient, against finite differences."""
 
+from functools import cache
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -11,7 +13,7 @@ from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._native.target import Function
-from nsh_pymc._transport import dependence, message, ridge, warp
+from nsh_pymc._transport import dependence, forms, message, ridge, warp
 from nsh_pymc._transport.affine import affine
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.proposal import View
@@ -20,9 +22,14 @@ from nsh_pymc._transport.transport import Draws, Transport, apply
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["one lag", "two lags"])
 def posterior(request):
-    """Every kind of effect that is read from a graph, in two levels."""
+    return every_effect(request.param)
+
+
+@cache
+def every_effect(lags):
+    """Every kind of effect that is read from a graph, in two levels, and one that is not."""
     with pm.Model() as model:
-        mu, sd, rho = pm.Normal("mu"), pm.HalfNormal("sd"), pm.Normal("rho", 0, 0.3, shape=1 + request.param)
+        mu, sd, rho = pm.Normal("mu"), pm.HalfNormal("sd"), pm.Normal("rho", 0, 0.3, shape=1 + lags)
         factor = pt.stack([[sd, 0], [mu, 1 + sd]])
         region = pm.StudentT("region", 4, mu=mu, sigma=sd, shape=2)
         start = pm.Normal.dist(1, 2)
@@ -40,6 +47,9 @@ def posterior(request):
         pm.Normal(
             "y", pt.concatenate([e.ravel() for e in effects]), pt.exp(mu / 4), observed=np.linspace(-1, 2, 34)
         )
+        unread, stiffness = pm.Flat("unread", shape=12), pm.HalfNormal("stiffness")
+        pm.Potential("ring", -stiffness * ((unread - pt.roll(unread, 1)) ** 2).sum())
+        pm.Normal("z", unread + effects[-1][-1], observed=np.cos(np.arange(12)))
     density = Density(model)
     return posterior_of(density, Hierarchy(density), False, Guard(), np.random.default_rng(0))
 
@@ -58,10 +68,24 @@ def conditional(posterior, rng):
     layers, draws = Transport(), posterior.evaluate(Transport(), points(posterior, 60))
     for number in range(len(posterior.levels)):
         layers = layers.then(message.fit(View(posterior, layers, layers.whiten(draws)), number))
-    banded = {2: "Tridiagonal", 3: "Banded"}[layers[0].prior.whitening.shape[1]]
+    banded = {2: "Tridiagonal", 3: "Joint"}[layers[0].prior.whitening.shape[1]]
     assert [type(layer).__name__ for layer in layers] == [banded, "Conditional"]
-    assert layers[0].message.growth.any() and layers[0].message.slopes.any()
+    sent = layers[0].terms if banded == "Joint" else layers[0].message
+    assert sent.growth.any() and sent.slopes.any()
     return layers
+
+
+def jointly(posterior, rng):
+    [layer] = forms.jointly(posterior, posterior.evaluate(Transport(), points(posterior, 60))).transport
+    assert len(layer.terms.growth) == 2 and len(layer.places) == len(layer.prior.offset) + 12
+    return Transport([layer])
+
+
+def fixed(posterior, rng):
+    view = View(posterior, Transport(), posterior.evaluate(Transport(), points(posterior, 60)))
+    [layer] = forms.with_fixed_factor(view).transport
+    assert layer.shift.any() and layer.log_scale.any()
+    return Transport([layer])
 
 
 def warped(posterior, rng):
@@ -86,6 +110,8 @@ def traced(posterior, rng):
 LAYERS = {
     "affine": lambda posterior, rng: Transport([random_fit(posterior.d, rng)]),
     "conditional": conditional,
+    "joint": jointly,
+    "fixed": fixed,
     "warp": warped,
     "dependence": dependent,
     "ridge": traced,

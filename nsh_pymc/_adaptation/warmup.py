@@ -11,6 +11,7 @@ from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport import forms
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.mixture import components, labelled, mixture
+from nsh_pymc._transport.proposal import Comparison
 from nsh_pymc._transport.transport import Draws, Transport, join
 
 _SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
@@ -266,7 +267,7 @@ def prolong(posterior: Posterior, warmup: Warmup, request: Request, failed: Draw
     """
     options, x = posterior.options.warmup, warmup.transport.forward(warmup.ends)
     posterior.monitor.phase("Warming up further")
-    posterior.outclassed = set()
+    posterior.comparison = Comparison()
     if failed:
         failed = failed._replace(x=labelled(warmup.transport, failed.x, posterior.rng))
         distances = tails.distances(warmup.transport.whiten(failed))

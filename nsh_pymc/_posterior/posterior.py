@@ -15,7 +15,7 @@ from nsh_pymc._options import Options
 from nsh_pymc._posterior.evaluation import evaluate_rows
 from nsh_pymc._posterior.monitor import Monitor
 from nsh_pymc._transport.effects import Level
-from nsh_pymc._transport.proposal import Proposal
+from nsh_pymc._transport.proposal import Comparison, Proposal
 from nsh_pymc._transport.transport import Draws, Transport
 
 WARMUP_CHAINS = 4
@@ -97,8 +97,7 @@ class Posterior:
         """The ridge along each coordinate that has been tried."""
         self.sparsities: dict[Hashable, Any] = {}
         """The pattern of the effects' Hessian, in each set of coordinates in which it has been sought."""
-        self.outclassed: set[str] = set()
-        """The forms of standardising them that have proved far dearer than another."""
+        self.comparison = Comparison()
         self.report: Report | None = None
         """What a tuner needs, if the cost is not that of the plain average of the coordinates."""
 
@@ -124,7 +123,7 @@ class Posterior:
 
     def progress(self) -> dict[str, Any]:
         """What warm-up has changed here, from which another posterior of the same model can `resume`."""
-        names = "rng", "warmup_rngs", "traced", "sparsities", "outclassed", "n_evals", "proposals"
+        names = "rng", "warmup_rngs", "traced", "sparsities", "comparison", "n_evals", "proposals"
         return {name: value for name, value in vars(self).items() if name in names}
 
     def resume(self, progress: dict[str, Any]) -> None:

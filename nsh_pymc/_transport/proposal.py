@@ -21,6 +21,13 @@ class Proposal(NamedTuple):
     parameters: int
 
 
+class Comparison(NamedTuple):
+    """The form of standardising effects that was cheapest last time, and the `forms` still worth fitting."""
+
+    winner: str = ""
+    forms: tuple[str, ...] = ("levels", "joint", "fixed")
+
+
 class Evaluable(Protocol):
     """The part of a `Posterior` that a fit may use."""
 
@@ -34,7 +41,7 @@ class Evaluable(Protocol):
     owners: np.ndarray
     work: int
     sparsities: dict[Hashable, Any]
-    outclassed: set[str]
+    comparison: Comparison
     traced: dict[int, Proposal | None]
 
     @property

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nsh_pymc._transport import dependence, forms, message, ridge, warp
-from nsh_pymc._transport.proposal import AUTOCORRELATION, Evaluable, Proposal, View
+from nsh_pymc._transport.proposal import AUTOCORRELATION, Comparison, Evaluable, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport
 
-_WORTH_TRYING = 2e4  # The work of a draw that a sparse form could save, below which its fit takes longer.
+_WORTH_TRYING = 6e4  # The work of a draw that a sparse form could save, below which its fit takes longer.
 _EXACT_ADVANTAGE = 1.5  # A form may cost this much more if it alone holds in a neck that no pilot saw.
 _OUTCLASSED = 2.0  # A ratio of costs that is beyond their error.
 
@@ -77,7 +77,7 @@ def _jointly(levels: View, draws: Draws, most_work: float) -> View | None:
 
 def _cheapest(levels: View, draws: Draws) -> View:
     """Of the forms that standardise the effects. One that is far behind is not fitted again, nor is a
-    sparse one that saves no steps.
+    sparse one that saves no steps, nor any other once one has won twice running.
     """
     posterior, views, costs = levels.posterior, dict[str, View](), dict[str, forms.Cost]()
     makers: dict[str, Callable[[float], View | None]] = {
@@ -91,11 +91,11 @@ def _cheapest(levels: View, draws: Draws) -> View:
             _EXACT_ADVANTAGE if forms.has_unread_effects(views[name].transport) else 1
         )
 
-    contenders = [name for name in makers if name not in posterior.outclassed]
-    for name in contenders:
+    candidates = posterior.comparison.forms
+    for name in candidates:
         with suppress(np.linalg.LinAlgError):
             if view := makers[name](min(map(total, costs), default=np.inf)):
-                if len(contenders) == 1 and np.isfinite(_loss(view.draws)):
+                if len(candidates) == 1 and np.isfinite(_loss(view.draws)):
                     return view
                 views[name], costs[name] = view, forms.cost(view)
                 if name == "levels" and costs[name].total - costs[name].work < _WORTH_TRYING:
@@ -106,7 +106,10 @@ def _cheapest(levels: View, draws: Draws) -> View:
     close = {
         name for name in costs if total(name) < _OUTCLASSED * total(best) and costs[name].steps <= most_steps
     }
-    posterior.outclassed = set(makers) - close - {best}
+    is_settled = best == posterior.comparison.winner != "fixed"  # A fixed factor may yet fail in a neck.
+    posterior.comparison = Comparison(
+        best, (best,) if is_settled else tuple(n for n in makers if n in close | {best})
+    )
     return views[best]
 
 

@@ -30,8 +30,8 @@ _MOST_ALONE = 128  # Such effects, whose block of the factor is dense.
 _SAMPLED = 5  # The effects of a variable whose neighbours are counted.
 _GROUPS, _PARTITIONS = 64, 4  # With eight neighbours each, one effect in 5,000 then gains a false one.
 _NEGLIGIBLE = 1e-6  # A response this far below the largest is rounding, or the error of a difference.
-# The evaluations for a mean curvature, and the range of its points. The most give it to about a tenth.
-_CURVATURE_GRADIENTS, _CURVATURE_POINTS = 256, (4, 32)
+# The evaluations for a mean curvature, and the range of its points. The most give it to about a seventh.
+_CURVATURE_GRADIENTS, _CURVATURE_POINTS = 256, (4, 16)
 
 
 class Sparsity(NamedTuple):

@@ -97,6 +97,8 @@ def missing_rewards(x):
 
 
 GRAPHS = {
+    "cumulative sums of rows": lambda x: array(x, 3, 40).cumsum(1),
+    "cumulative sums, on a middle axis": lambda x: array(x, 2, 40, 3).cumsum(1),
     "powers": lambda x: x**3 + x**5 + abs(x) ** 2.5 + x**-3,
     "solve, order 1": lambda x: pt.linalg.solve(array(x, 1, 1), x[:1]),
     "solve": lambda x: pt.linalg.solve(array(x, 5, 5), array(x, 5, 2)),

@@ -92,8 +92,8 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
 
     A region's log mass is its mean log density plus its entropy. In white coordinates the entropy is the same
     for all, so volume counts and the neck of a funnel cannot win. The chains share no layer, since one fitted
-    in a bad place would draw them all there. Also return the log mass, on Laplace's scale, that is
-    negligible.
+    in a bad place would draw them all there. The rounds end once no chain's mass or widths grow much. Also
+    return the log mass, on Laplace's scale, that is negligible.
     """
     d, steps, options = posterior.d, np.ones(WARMUP_CHAINS), posterior.options.warmup
     transports, points = map(list, zip(*candidates, strict=True))
@@ -120,12 +120,8 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
             for i in np.flatnonzero(mass < least).tolist():
                 transports[i], late[i], steps[i] = transports[best], late[best], steps[best]
         points = [own.x[-1:] for own in late]
-        if (
-            options.frugality
-            and posterior.context is not Context.SWEEP
-            and before.min() > least
-            and change < np.log(options.settled)
-        ):
+        is_settled = before.min() > least and change < np.log(options.settled)
+        if is_settled and options.frugality and posterior.context is not Context.SWEEP:
             break
     # Copies would pass for enough draws to span the space.
     distinct = join({id(own): own for own in late}.values())

@@ -1,5 +1,6 @@
 """Fitting the fixed sparse layer to draws, in the white coordinates of the layers before it."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,8 @@ from nsh_pymc._transport.sparse.cholesky import factor_of, semidefinite
 from nsh_pymc._transport.sparse.fixed import Fixed
 from nsh_pymc._transport.sparse.sparsity import Sparsity, evenly, sparsity_at, spread
 from nsh_pymc._transport.transport import Draws, Transport
+
+type Curvature = Callable[[np.ndarray], np.ndarray]
 
 
 def _gradient(view: View, x: np.ndarray) -> np.ndarray:
@@ -46,47 +49,42 @@ def _with_shift(layer: Fixed, draws: Draws) -> Fixed:
     return layer._replace(shift=np.ascontiguousarray(regress(u, means)[1]))
 
 
-def fit(view: View, found: Sparsity) -> Transport:
-    """The factor is that of the mean curvature. Each scale follows its pivot, as measured at the effects'
-    conditional mean on either side of each parameter's own.
+def _log_scale(layers: Transport, found: Sparsity, curvature: Curvature, x: np.ndarray) -> np.ndarray:
+    """How each pivot changes with each parameter, as the effects follow it at their conditional mean.
+
+    A parameter moves by its sd given the others, and so stays where the draws `x` are.
     """
+    others, n = found.others, len(found.places)
+    correlation = np.nan_to_num(np.atleast_2d(np.corrcoef(x[:, others].T)))
+    steps = x[:, others].std(0) / np.sqrt(np.diag(np.linalg.pinv(correlation)))
+    z = np.tile(x.mean(0), (2 * len(others), 1))
+    z[:, found.places] = 0
+    z[:, others] += np.vstack([np.diag(steps), -np.diag(steps)])
+    sds = [factor_of(found.pattern, curvature(point))[:n] for point in layers.forward(z)]
+    above, below = np.log(sds).reshape(2, -1, n)
+    return np.nan_to_num((above - below) / (2 * steps[:, None]), posinf=0, neginf=0)
+
+
+def fit(view: View, found: Sparsity) -> Transport:
+    """The factor is that of the mean curvature, and the shift and the scales are linear in the parameters."""
     x, places, others, n = view.draws.x, found.places, found.others, len(found.places)
-    sd = spread(x[:, places])
-
-    def gradient(x: np.ndarray) -> np.ndarray:
-        return _gradient(view, x)[:, places]
-
-    curvature = np.mean([found.curvature(gradient, own, sd) for own in evenly(x, found.affordable)], axis=0)
-    curvature = semidefinite(found.pattern, curvature)
-    outer = _constraints(found, curvature, view.posterior.d)
-    draws, factor, none = (
-        outer.whiten(view.draws),
-        factor_of(found.pattern, curvature),
-        np.zeros((len(others), n)),
-    )
-    mean = draws.x.mean(0)
+    curvature = partial(found.curvature, lambda x: _gradient(view, x)[:, places], sd=spread(x[:, places]))
+    precision = semidefinite(found.pattern, np.mean([*map(curvature, evenly(x, found.affordable))], axis=0))
+    outer, factor = _constraints(found, precision, view.posterior.d), factor_of(found.pattern, precision)
+    draws, none = outer.whiten(view.draws), np.zeros((len(others), n))
     layer = Fixed(
         places=places,
         pattern=found.pattern,
         factor=factor,
         log_volume=float(np.log(factor[:n]).sum()),
-        mean=mean[places],
+        mean=draws.x[:, places].mean(0),
         others=others,
-        centre=mean[others],
+        centre=draws.x[:, others].mean(0),
         shift=none,
         log_scale=none,
         scratch=np.empty((3, n)),
     )
-    if not len(others):
-        return outer.then(layer)
-    layer, steps = _with_shift(layer, draws), x[:, others].std(0)
-    # Within its sd given the others, a parameter alone stays where the draws are.
-    steps /= np.sqrt(np.diag(np.linalg.pinv(np.nan_to_num(np.atleast_2d(np.corrcoef(x[:, others].T))))))
-    z = np.tile(mean, (2 * len(others), 1))
-    z[:, places], z[:, others] = 0, z[:, others] + np.vstack([np.diag(steps), -np.diag(steps)])
-    factors = (
-        factor_of(found.pattern, found.curvature(gradient, own, sd)) for own in outer.then(layer).forward(z)
-    )
-    above, below = np.log([own[:n] for own in factors]).reshape(2, -1, n)
-    log_scale = np.nan_to_num((above - below) / (2 * steps[:, None]), posinf=0, neginf=0)
-    return outer.then(_with_shift(layer._replace(log_scale=log_scale, shift=none), draws))
+    if len(others):
+        log_scale = _log_scale(outer.then(_with_shift(layer, draws)), found, curvature, x)
+        layer = _with_shift(layer._replace(log_scale=log_scale), draws)
+    return outer.then(layer)

@@ -97,10 +97,9 @@ def fit(posterior: Evaluable, points: np.ndarray, found: Sparsity) -> Joint:
     centre = x[:, found.others].mean(0)
     u, strengths = x[:, found.others] - centre, _strength(gradient, x, places, step)
     has_gain = (strengths > 0).all(1)
-    if is_one_point:
-        has_gain &= np.isclose(
-            _strength(gradient, x[:1], places, step / NUDGE).T * NUDGE**2, strengths[:, 0], NUDGE, 0
-        )[0]
+    if is_one_point:  # Only a Gaussian term has the same curvature over a whole unit.
+        wide = _strength(gradient, x[:1], places, step / NUDGE)[:, 0] * NUDGE**2
+        has_gain &= np.isclose(wide, strengths[:, 0], rtol=NUDGE, atol=0)
     growth = regress(u, np.log(np.where(has_gain[:, None], strengths, 1)).T)[1].T
     gains = np.exp(growth @ u.T)
     some = evenly(np.arange(len(x)), 1 if is_one_point else found.affordable)

@@ -1,8 +1,12 @@
 import _thread
+import signal
 
 import pytest
 
 from nsh_pymc._native.threads import Workers
+
+# A shell starts a background job with Ctrl-C ignored, and the tests that press it would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -24,3 +24,18 @@ def ctrl_c(monkeypatch):
         self._show = once
 
     monkeypatch.setattr(Workers, "track", interrupting)
+
+
+def pytest_collection_modifyitems(items):
+    """On a cold cache, one worker compiles the filter while another compiles the samplers, and neither waits.
+
+    The files that take longest come next, so that the workers end together.
+    """
+    first = ["filter/test_mixture", "samplers/test_contract", "samplers/test_step", "samplers/test_honesty"]
+    first += ["pipeline/test_own_sweep", "test_docs", "studies/test_static", "model/test_rewrites"]
+
+    def place(item):
+        name = item.nodeid.removeprefix("tests/").partition(".py")[0]
+        return first.index(name) if name in first else len(first)
+
+    items.sort(key=place)

@@ -45,6 +45,6 @@ jobs:
       - uses: astral-sh/setup-uv@v6
       - run: uv sync --group docs
       # The pipeline's tests kill jobs and submit them to a mock cluster, as only POSIX can. Its miniature runs everywhere.
-      - run: uv run pytest ${{ runner.os == 'Windows' && '--ignore=tests/pipeline' || '' }}
+      - run: uv run pytest -m "thorough or not thorough" ${{ runner.os == 'Windows' && '--ignore=tests/pipeline' || '' }}
       - run: uv run nsh-pymc run --cores 2 --configfile config/smoke.yaml
         if: runner.os == 'Windows'

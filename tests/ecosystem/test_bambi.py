@@ -23,6 +23,7 @@ def model():
     return model
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("error::nsh_pymc.SamplingWarning")
 def test_a_fit_and_what_follows_agree_with_nutpie(model):
     with nsh.replace_pm_sample(n=10):

@@ -73,6 +73,7 @@ def usual(case, _):
     return (runs := CASES[case]()), scored(runs)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("rule", MISSED_BY)
 def test_a_task_misses_the_rule(rule):
     case, score, factor = MISSED_BY[rule]

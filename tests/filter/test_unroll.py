@@ -97,6 +97,7 @@ def test_a_parameters_posterior_is_that_of_the_filters_evidence(level):
     assert slope.std() == pytest.approx(sd, rel=0.1)
 
 
+@pytest.mark.thorough
 def test_a_switching_models_paths_are_the_smoothers():
     step, y, (grid, regimes), exact = tasks.switching(0, 20)
     posterior = nsh.sample(4000, model=nsh.unroll(step, X | {"s": "s_prev"}, {"y": y}), **QUIET)["posterior"]

@@ -77,6 +77,7 @@ def test_a_cluster_gets_jobs_with_their_resources(unbroken):
     assert dataset(unbroken)["cost"].notnull().sum() == 4
 
 
+@pytest.mark.thorough
 def test_a_killed_then_extended_run_equals_an_unbroken_one(unbroken, tmp_path, run):
     folder = project(tmp_path / "a folder")
     command = [sys.executable, "-m", "nsh_pymc._cli", "run", "--cores", "2"]

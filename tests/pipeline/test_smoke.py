@@ -13,6 +13,8 @@ from nsh_pymc._pipeline.config import SCHEMAS
 SMOKE = ("--configfile", "config/smoke.yaml")
 STUDIES = ["gaussian", "eight_schools", *sorted(path.stem for path in SCHEMAS.glob("studies/*.yaml"))]
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory, run):

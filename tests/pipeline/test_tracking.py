@@ -20,6 +20,7 @@ def template(folder):
     return lambda **entries: load([CONFIG], {"tracking": entries} if entries else {})
 
 
+@pytest.mark.thorough
 def test_a_recording_is_best_explained_by_the_model_that_made_it(template, folder, run):
     assert len(template()) == 5
     quick = "{data: [session_2.csv], baseline: false}"

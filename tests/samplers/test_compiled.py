@@ -72,6 +72,7 @@ def test_target_accept_is_honoured(skewed):
     assert cautious["step_size"].max() < bold["step_size"].min()
 
 
+@pytest.mark.thorough
 def test_a_seed_gives_the_same_draws_before_and_after_caching(tmp_path):
     program = (
         "import nsh_pymc as nsh, benchmarks.hard_targets as hard, pymc as pm; hard.SIZE = 10\n"

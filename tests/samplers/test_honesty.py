@@ -15,6 +15,7 @@ from benchmarks import calibration, hard_targets, honesty
 QUIET = {"random_seed": 1, "progressbar": False}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("problem", "method"),
     [("regression", "linear_gaussian"), ("regression", "langevin"), ("hierarchy", "auto")],

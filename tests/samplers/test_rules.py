@@ -58,6 +58,7 @@ def test_a_hard_target_misses_the_rule(target, rule):
     assert any(honesty.verdict(tree, quantiles) != "right, silent" for tree in ablated)
 
 
+@pytest.mark.thorough
 def test_chains_in_mirror_images_of_a_factor_model_get_a_mixture():
     usual, ablated = runs(nsh.compile(hard_targets.factor_model()), "separation", 8, draws=50, tune=250)
 

@@ -84,8 +84,8 @@ def jointly(posterior, rng):
 def fixed(posterior, rng):
     view = View(posterior, Transport(), posterior.evaluate(Transport(), points(posterior, 60)))
     [layer] = forms.with_fixed_factor(view).transport
-    assert layer.shift.any() and layer.log_scale.any()
-    return Transport([layer])
+    assert layer.log_scale.any()
+    return Transport([layer._replace(shift=rng.normal(0, 0.1, layer.shift.shape))])
 
 
 def warped(posterior, rng):

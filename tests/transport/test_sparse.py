@@ -15,10 +15,10 @@ from nsh_pymc._drivers.binding import posterior_of
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
-from nsh_pymc._transport import forms, message
+from nsh_pymc._transport import message
 from nsh_pymc._transport.banded import Banded
 from nsh_pymc._transport.conditional import new_work
-from nsh_pymc._transport.proposal import View
+from nsh_pymc._transport.proposal import Comparison, View
 from nsh_pymc._transport.sparse import fixed_fit
 from nsh_pymc._transport.sparse.cholesky import factor_of, semidefinite
 from nsh_pymc._transport.sparse.pattern import ordered
@@ -91,6 +91,11 @@ def test_a_banded_layer_that_a_release_pickled_is_the_same_map():
     np.testing.assert_allclose(white.gradient[:, 2:], -white.moving[:, 2:], atol=1e-9)
 
 
+def only(monkeypatch, form):
+    """On so small a model, another form may be the cheaper."""
+    monkeypatch.setattr("nsh_pymc._posterior.posterior.Comparison", lambda: Comparison(forms=(form,)))
+
+
 def exact_moments(grid, log_weights, means, variances):
     """Of a parameter on a grid and of effects that are Gaussian, or have known moments, given it."""
     weights = special.softmax(log_weights)
@@ -120,7 +125,7 @@ def gaussian_moments(grid, log_prior, covariance, design, noise, y):
 
 @pytest.mark.parametrize("written", ["as walks", "non-centred", "with scan"])
 def test_two_walks_in_one_regression_match_the_smoother(written, monkeypatch):
-    monkeypatch.setattr(forms, "with_fixed_factor", lambda *_: None)
+    only(monkeypatch, "joint")
     rng, n = np.random.default_rng(1), 60
     x, steps = rng.normal(1, 1, n), np.minimum.outer(range(n), range(n)) + 1
     y = (rng.normal(0, 0.2, (2, n)).cumsum(1) * [np.ones(n), x]).sum(0) + rng.normal(0, 0.02, n)
@@ -151,7 +156,7 @@ def test_two_walks_in_one_regression_match_the_smoother(written, monkeypatch):
 
 
 def test_a_smooth_field_matches_its_exact_moments(monkeypatch):
-    monkeypatch.setattr(forms, "jointly", lambda *_: None)
+    only(monkeypatch, "fixed")
     adjacency, rng = lattice(14).toarray(), np.random.default_rng(2)
     unit = np.linalg.inv(np.diag(adjacency.sum(1)) - 0.999 * adjacency)
     seen = np.arange(0, 196, 3)

@@ -217,15 +217,15 @@ def _without_chains(posterior: Posterior, warmup: Warmup, drawn: Draws, request:
         rows = independent.resampled(white)
         if (held_out := max(fitting.misfit(white), fitting.misfit(white.rows(rows)))) > most:
             break
-        layers = "structural" if request.reparametrize else "keep"
+        layers = "structural" if request.reparametrize and not forms.is_sparse(transport) else "keep"
         transport, white = fitting.refit(posterior, drawn, transport, fitting.WIDENING, layers=layers)
+        if fitting.misfit(white) > options.near_gaussian:
+            break
         if held_out < options.near_gaussian:
             pilot, step = drawn.rows(rows), warmup_chains.LARGEST_STEP
             return warmup._replace(
                 transport=transport, pilot=pilot, white=white.rows(rows), step=step, held_out_misfit=held_out
             )
-        if fitting.misfit(white) > options.near_gaussian:
-            break
         drawn = independent.from_fit(posterior, transport, white.x[0])
     return None
 

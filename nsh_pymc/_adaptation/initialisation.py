@@ -15,7 +15,6 @@ from nsh_pymc._transport.transport import Draws, Transport, join
 
 _FAIR_DROP = (0.4, 2.5)  # The fall of the log density under a fair Laplace fit, over a Gaussian's d/2.
 _FAIR_MISFIT, _FAIR_SIZE = 1.5, 8  # And its most misfit, which grows as the root of d beyond this.
-_FAIR_POINTS = 12  # That judge it, beyond 2d. Among many more, one would be in a tail that no chain minds.
 _SHORTEST_WINDOW = 12  # Draws a chain, so that four chains can determine a fit of a few coordinates.
 _DEPTH = 5  # Short trajectories suffice to show the next fit.
 _BURN_IN = 1 / 3  # The share of a round that is left out of its fit.
@@ -161,7 +160,8 @@ def initialise(
     if is_confirmed and len(found) == 1 and found[0] is first:
         transport = layers.then(first.fit)
         near = transport.whiten(drawn := independent.from_fit(posterior, transport, first.z))
-        if _is_fair(posterior, first, near.rows(slice(_FAIR_POINTS + 2 * posterior.d))):
+        # Among many more points, one would lie in a tail that no chain minds.
+        if _is_fair(posterior, first, near.rows(slice(laplace.enough_points(posterior.d)))):
             return Start(transport, near.x[:WARMUP_CHAINS], 1.0, 1, drawn), multistart
     candidates = [_candidate(posterior, layers, mode.z) for mode in (found or [first])[: WARMUP_CHAINS // 2]]
     # A chain climbs slowly from far off. Stopping at the first mode's mass keeps it out of most necks.

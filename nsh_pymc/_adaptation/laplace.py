@@ -38,10 +38,15 @@ class Mode(NamedTuple):
         return self.logp + self.fit.log_volume
 
 
+def enough_points(d: int) -> int:
+    """To fit a Gaussian from their gradients, or to judge one."""
+    return 2 * d + _SPARE_POINTS if d <= _FULL_RANK else _FEW_POINTS
+
+
 def around(posterior: Posterior, layers: Transport, z: np.ndarray, fit: Affine, radius: float) -> Draws:
     """Gaussian draws about `z`, `radius` times as wide as the fit, in the fit's white coordinates."""
     d = posterior.d
-    rows = np.tile(z, (2 * d + _SPARE_POINTS if d <= _FULL_RANK else _FEW_POINTS, 1))
+    rows = np.tile(z, (enough_points(d), 1))
     rows[:, :d] = radius * posterior.rng.standard_normal((len(rows), d))
     return posterior.evaluate(layers.then(fit._replace(mean=z[:d].copy())), rows)
 

@@ -15,7 +15,6 @@ from nsh_pymc._transport.proposal import Comparison
 from nsh_pymc._transport.transport import Draws, Transport, join
 
 _SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
-_REFITTED_MISFIT = 0.6  # Up to this, moving a fit from the mode to the mean may make it good.
 _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
 _WALLED = 0.05  # The share of moves leaving the support at which a target counts as walled.
 _WALL_MISFIT = 2.0  # Draws cannot show a wall, so that share's root adds to the misfit with this weight.
@@ -206,28 +205,13 @@ def _windows(posterior: Posterior, warmup: Warmup, request: Request) -> Warmup:
 
 
 def _without_chains(posterior: Posterior, warmup: Warmup, drawn: Draws, request: Request) -> Warmup | None:
-    """The whole warm-up, if the posterior is nearly Gaussian at points `drawn` from its fit, or at those
-    from the next.
-    """
-    options, transport = posterior.options.warmup, warmup.transport
-    if request.reads_pilot or not (posterior.has_gradient and options.frugality):
+    if request.reads_pilot or not (posterior.has_gradient and posterior.options.warmup.frugality):
         return None
-    for most in _REFITTED_MISFIT, options.near_gaussian:
-        white = transport.whiten(drawn)
-        rows = independent.resampled(white)
-        if (held_out := max(fitting.misfit(white), fitting.misfit(white.rows(rows)))) > most:
-            break
-        layers = "structural" if request.reparametrize and not forms.is_sparse(transport) else "keep"
-        transport, white = fitting.refit(posterior, drawn, transport, fitting.WIDENING, layers=layers)
-        if fitting.misfit(white) > options.near_gaussian:
-            break
-        if held_out < options.near_gaussian:
-            pilot, step = drawn.rows(rows), warmup_chains.LARGEST_STEP
-            return warmup._replace(
-                transport=transport, pilot=pilot, white=white.rows(rows), step=step, held_out_misfit=held_out
-            )
-        drawn = independent.from_fit(posterior, transport, white.x[0])
-    return None
+    if not (found := independent.fitted(posterior, warmup.transport, drawn, request.reparametrize)):
+        return None
+    transport, pilot, held_out = found
+    white, step = transport.whiten(pilot), warmup_chains.LARGEST_STEP
+    return warmup._replace(transport=transport, pilot=pilot, white=white, step=step, held_out_misfit=held_out)
 
 
 @np.errstate(all="ignore")

@@ -191,8 +191,8 @@ def _cured(
         warmup = prolong(posterior, warmup, request, seen if options.learning else None)
         if was_hopeless and (names := _apart(posterior, warmup)):
             posterior.monitor.heading = ""
-            posterior.monitor.phase("Finished, as no cure can help")
-            return f"No cure can help: a longer warm-up left the chains as far apart in {names}. {_CAUSES}"
+            posterior.monitor.phase("Finished, as no cure is likely to help")
+            return f"No cure is likely to help: a longer warm-up left the chains as far apart in {names}. {_CAUSES}"
     tuning = _tuned(posterior, warmup, settings, new)
     tuning = tuning._replace(cures=len(reasons), reasons=reasons, cured=old.cured | failure.findings)
     return Stage(warmup, tuning, failed, new, restarts + bool(found))

@@ -9,6 +9,7 @@ from nsh_pymc._adaptation.fitting import EARLY_WIDENING, misfit, refit
 from nsh_pymc._adaptation.laplace import Mode
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
+from nsh_pymc._transport import forms
 from nsh_pymc._transport.affine import Affine, identity
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.transport import Draws, Transport, join
@@ -91,13 +92,16 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
 
     A region's log mass is its mean log density plus its entropy. In white coordinates the entropy is the same
     for all, so volume counts and the neck of a funnel cannot win. The chains share no layer, since one fitted
-    in a bad place would draw them all there. The rounds end once no chain's mass or widths grow much. Also
+    in a bad place would draw them all there. Dear rounds end once no chain's mass or widths grow much. Also
     return the log mass, on Laplace's scale, that is negligible.
     """
     d, steps, options = posterior.d, np.ones(WARMUP_CHAINS), posterior.options.warmup
     transports, points = map(list, zip(*candidates, strict=True))
     kind = "auto" if 2 * d <= _BURN_IN * length else "diagonal"
     layers = "keep" if posterior.context is Context.SWEEP else "structural"  # A sweep has no neck to climb.
+    # Chains that creep can look settled, so the chance is taken only where rounds are dear.
+    is_dear = forms.work(posterior, transports[0]) > options.cheap_work
+    may_end_early = is_dear and options.frugality and posterior.context is not Context.SWEEP
     mass = np.full(WARMUP_CHAINS, -np.inf)
     for round_ in range(options.rounds):
         starts = np.vstack([transport.inverse(x) for transport, x in zip(transports, points, strict=True)])
@@ -119,8 +123,7 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
             for i in np.flatnonzero(mass < least).tolist():
                 transports[i], late[i], steps[i] = transports[best], late[best], steps[best]
         points = [own.x[-1:] for own in late]
-        is_settled = before.min() > least and change < np.log(options.settled)
-        if is_settled and options.frugality and posterior.context is not Context.SWEEP:
+        if may_end_early and before.min() > least and change < np.log(options.settled):
             break
     # Copies would pass for enough draws to span the space.
     distinct = join({id(own): own for own in late}.values())

@@ -159,5 +159,5 @@ def test_a_run_that_no_cure_can_save_says_so_early_and_is_not_made_again(caplog,
         pm.Normal("radius", (pm.Normal("x", shape=3) ** 2).sum(), 1e-5, observed=3)
         attrs = nsh.sample(100, tune=50, reparametrize=None, random_seed=0, quiet=True)["posterior"].attrs
     assert caplog.text.index("After warm-up the chains disagree on x") < caplog.text.index("Cure 1")
-    assert "No cure can help" in attrs["warnings"] and "have not mixed" in attrs["warnings"]
+    assert "No cure is likely to help" in attrs["warnings"] and "have not mixed" in attrs["warnings"]
     assert attrs["cures"] == 0

@@ -192,7 +192,7 @@ def _cured(
         if was_hopeless and (names := _apart(posterior, warmup)):
             posterior.monitor.heading = ""
             posterior.monitor.phase("Finished, as no cure is likely to help")
-            return f"No cure is likely to help: a longer warm-up left the chains as far apart in {names}. {_CAUSES}"
+            return f"No cure is likely to help: more warm-up left the chains apart in {names}. {_CAUSES}"
     tuning = _tuned(posterior, warmup, settings, new)
     tuning = tuning._replace(cures=len(reasons), reasons=reasons, cured=old.cured | failure.findings)
     return Stage(warmup, tuning, failed, new, restarts + bool(found))

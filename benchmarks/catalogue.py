@@ -7,7 +7,7 @@ and its initial point. Each sampler compiles it and makes 4 x 1,000 draws at its
 process of its own that is stopped after `cap` CPU seconds. Imports, building the model and loading our cached
 kernels are not timed. Runs that are in RESULTS.csv are not made again.
 
-Develop on the odd places in alphabetical order, so that the even ones give a figure that was not tuned on.
+Develop on the odd places in alphabetical order, as far as you can, so that the even ones stay a fair test.
 """
 
 import argparse

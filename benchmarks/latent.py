@@ -1,6 +1,6 @@
 """How the sparse layers scale, and whether they are calibrated.
 
-    uv run python -m benchmarks.latent [--simulations 200]
+    uv run python -m benchmarks.latent [--no-calibration]
 
 Each model is sampled at two sizes, with 4 x 1,000 draws of its global parameters, on one core. Times include
 compilation, and memory is the peak that NumPy holds. Then two of them are refitted to draws of their priors.
@@ -70,17 +70,17 @@ def measure(build: Callable[[int], pm.Model], n: int, names: list[str]) -> dict[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--simulations", type=int, default=200)
-    simulations = parser.parse_args().simulations
+    parser.add_argument("--no-calibration", action="store_true")
+    calibrations = [(two_walks(60), 200, ["steps", "noise"]), (beta_effects(80), 100, ["mean", "size"])]
+    calibrations *= not parser.parse_args().no_calibration
     cases = [(two_walks, 500, ["steps", "noise"]), (field, 900, ["sd"])]
     for build, n, names in cases:
         measure(build, n // 5, names)  # Loads the kernels.
     rows = [measure(build, factor * n, names) for build, n, names in cases for factor in (1, 10)]
     print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".3g"), flush=True)
-    for model, names in ((two_walks(60), ["steps", "noise"]), (beta_effects(80), ["mean", "size"])) * bool(
-        simulations
-    ):
-        print(nsh.calibrate(model, simulations, var_names=names, random_seed=1, progressbar=False))
+    for model, simulations, names in calibrations:
+        tree = nsh.calibrate(model, simulations, var_names=names, random_seed=1, progressbar=False)
+        print(tree.attrs["verdict"], tree["recovery"]["p_value"].to_series().to_markdown(), sep="\n")
 
 
 if __name__ == "__main__":

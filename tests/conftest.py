@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(items):
     The files that take longest come next, so that the workers end together.
     """
     first = ["filter/test_mixture", "samplers/test_contract", "samplers/test_step", "samplers/test_honesty"]
-    first += ["pipeline/test_own_sweep", "test_docs", "studies/test_static", "model/test_rewrites"]
+    first += ["test_docs", "studies/test_static", "model/test_rewrites"]
 
     def place(item):
         name = item.nodeid.removeprefix("tests/").partition(".py")[0]

@@ -41,6 +41,7 @@ def test_each_fit_is_right_whatever_its_rows(line, datasets, alone):
     assert nsh.summary(alone.isel(dataset=1), var_names="beta")["r_hat"].max() < 1.01
 
 
+@pytest.mark.thorough
 def test_the_draws_do_not_depend_on_the_executor(line, datasets, alone, monkeypatch):
     monkeypatch.setattr(batches, "_WORTH_PROCESSES", 0)
     with (

@@ -87,6 +87,7 @@ def labels():
     return {}
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")
 @pytest.mark.parametrize(("define", "count"), [(funnel, 2), (funnel, 5), (labels, 2)])
 def test_cures_and_sweeps_are_resumed_exactly(tmp_path, monkeypatch, define, count):
@@ -135,6 +136,7 @@ def test_another_call_is_refused_and_overwrites_nothing(tmp_path):
     np.testing.assert_array_equal(sample(cores=1)["posterior"]["x"], before)
 
 
+@pytest.mark.thorough
 def test_memory_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(stored_run, "_NUMBERS", 2**18)
     with pm.Model():

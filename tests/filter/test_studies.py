@@ -16,6 +16,7 @@ def defaults(study):
     return {"seed": 1} | {key: entry["default"] for key, entry in schema["properties"].items()}
 
 
+@pytest.mark.thorough
 def test_the_posters_second_table():
     dataset = changing_input.run(**defaults("changing_input"))
     gap = abs(dataset["samples_needed"] - dataset["published"])

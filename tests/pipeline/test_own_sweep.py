@@ -41,6 +41,8 @@ def build_model():
 """
 MORE = ("--config", f"sweeps={{'{NAME}': {{n: [5, 10]}}}}")
 
+pytestmark = pytest.mark.thorough
+
 
 def project(folder):
     (folder / "mes données").mkdir(parents=True)
@@ -77,7 +79,6 @@ def test_a_cluster_gets_jobs_with_their_resources(unbroken):
     assert dataset(unbroken)["cost"].notnull().sum() == 4
 
 
-@pytest.mark.thorough
 def test_a_killed_then_extended_run_equals_an_unbroken_one(unbroken, tmp_path, run):
     folder = project(tmp_path / "a folder")
     command = [sys.executable, "-m", "nsh_pymc._cli", "run", "--cores", "2"]

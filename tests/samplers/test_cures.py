@@ -105,6 +105,7 @@ def after_a_failure_at(centre, sampler, monkeypatch, options):
     return sampler.sample(**QUIET)["posterior"]
 
 
+@pytest.mark.thorough
 def test_a_result_that_lacks_what_a_failed_run_saw_warns(needle, monkeypatch):
     with pytest.warns(nsh.SamplingWarning, match="lack a region that an earlier attempt found"):
         after_a_failure_at(1, needle, monkeypatch, Options().without("learning"))

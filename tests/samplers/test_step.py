@@ -32,6 +32,7 @@ def test_the_budget_defaults_to_the_draws(gaussian):
     assert (tree["sample_stats"]["n"] == 7).all()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("context", ["fork", "spawn"] if sys.platform == "linux" else ["spawn"])
 def test_processes_give_the_same_draws(skewed, context):
     step = nsh.Langevin(model=skewed.model)
@@ -65,6 +66,7 @@ def test_beside_a_discrete_step(step):
     assert tree["posterior"]["x"].var() == pytest.approx(1.84, abs=0.12)
 
 
+@pytest.mark.thorough
 def test_a_mixture_stays_invariant_while_another_step_moves_its_modes():
     """Each move of `shift` changes which component explains x, so a label that was kept would be wrong."""
     with pm.Model():

@@ -46,10 +46,13 @@ class WarmupOptions:
     """The misfit below which neither more layers nor a third window repay their time."""
     no_progress: float = 1.15
     """Nor do more windows, once the misfit on new draws is within this factor of that on the fit's own."""
+    no_dear_progress: float = 2.0
+    """The same where steps are dear. Their number goes as the misfit's root, and a window makes about half
+    as many as the kept draws do."""
     rounds: int = 6
     """The most in which each chain first adapts alone. Each can widen a fit tenfold and more."""
-    settled: float = 3.0
-    """They end once no width changes by this factor. Chance alone can double one of many."""
+    settled: float = 5.0
+    """They end once no width changes by this factor. Chance alone can treble one of thousands."""
     unvisited: float = 3e-3
     """The share of the mass beyond the pilot that is worth a wider component. Any pilot leaves a little."""
     runaway: float = 1e8

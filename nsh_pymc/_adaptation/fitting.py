@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from nsh_pymc._posterior.posterior import Posterior
-from nsh_pymc._transport import forms
+from nsh_pymc._transport import forms, selection
 from nsh_pymc._transport.affine import Affine, affine
 from nsh_pymc._transport.affine_fit import from_draws, from_gradients
 from nsh_pymc._transport.mixture import Mixture, mixture
-from nsh_pymc._transport.selection import select
+from nsh_pymc._transport.proposal import View
 from nsh_pymc._transport.sparse.sparsity import spread
 from nsh_pymc._transport.transport import Draws, Transport
 
@@ -73,6 +73,20 @@ def _form(transport: Transport) -> list[type]:
     return [type(layer) for layer in transport if forms.is_sparse(Transport([layer]))]
 
 
+def is_dear(posterior: Posterior, transport: Transport) -> bool:
+    """Whether a leapfrog step takes so long that warm-up should be sparing with them."""
+    options = posterior.options.warmup
+    return options.frugality and forms.work(posterior, transport) > options.cheap_work
+
+
+def _select(posterior: Posterior, pilot: Draws, old: Transport, layers: str, may_be_sparse: bool) -> View:
+    if layers == "learnt":
+        kept = Transport(old[: max(k + 1 for k, layer in enumerate(old) if forms.is_structural(layer))])
+        return selection.learnt(View(posterior, kept, kept.whiten(pilot)))
+    view = selection.structural(posterior, pilot, may_be_sparse)
+    return view if layers == "structural" else selection.learnt(view)
+
+
 def refit(
     posterior: Posterior,
     pilot: Draws,
@@ -84,8 +98,9 @@ def refit(
 ) -> tuple[Transport, Draws]:
     """A new transport, and the pilot in its white coordinates.
 
-    `layers` says which nonlinear ones to choose afresh: "all", the "structural" ones, or none ("keep").
-    Those under a mixture are always kept, since its components lie in their coordinates.
+    `layers` says which nonlinear ones to choose afresh: "all", the "structural" ones, the "learnt" ones that
+    follow those, or none ("keep"). Those under a mixture are always kept, since its components lie in their
+    coordinates.
     """
     if not posterior.d:
         return old, pilot
@@ -96,10 +111,7 @@ def refit(
     else:
         assert isinstance(last, Affine)
         if layers != "keep":
-            before, (_, outer, draws) = (
-                draws.moving,
-                select(posterior, pilot, layers == "structural", may_be_sparse),
-            )
+            before, (_, outer, draws) = draws.moving, _select(posterior, pilot, old, layers, may_be_sparse)
             if _form(old) != _form(outer):
                 last = affine(draws.moving.mean(0), spread(draws.moving))
             elif len(old) > 1 or outer:  # Carry the old fit over to the new coordinates.

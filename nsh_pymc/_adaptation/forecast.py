@@ -32,6 +32,7 @@ _GRADIENT_WORK, _DRAW_WORK = 2.0, 2.0  # In evaluations of the value alone.
 # The cost at n is at most n however a chain sticks, so the long run must count a little.
 _LONG_RUN_WEIGHT = 0.1
 _NUISANCE_WEIGHT = 0.05  # So must whatever is not scored: if that has not mixed, nothing can be trusted.
+_LONG_RUN = 500  # Draws a chain. The warm-up of a shorter one is made to be used again, for many such runs.
 _STEP_DRAWS = 40  # For each chain, to adapt a step to within about a tenth.
 
 
@@ -102,6 +103,9 @@ class Pilot:
 
     Costs are taken over the coordinates that the last affine fit gives, whose `mean` and `sd` it estimates.
     If the settings name variables, or if there is a `decoder`, they are taken over the outputs instead.
+
+    Each draw of a long run bears its share of the work that was `sunk` in warm-up. So after a long warm-up,
+    the chains do not skimp on steps to save a time that nobody would notice.
     """
 
     def __init__(
@@ -115,6 +119,8 @@ class Pilot:
         d, order = posterior.d, settings.order
         self.posterior, self.warmup, self.transport, self.order = posterior, warmup, transport, order
         self.white = warmup.white if transport is warmup.transport else transport.whiten(warmup.pilot)
+        is_long = (n := settings.n or 1) >= _LONG_RUN
+        self.sunk = is_long * _GRADIENT_WORK * posterior.n_evals / (WARMUP_CHAINS * n)
         self.misfit, self.fit = warmup.misfit(self.white), last_fit(transport, d)
 
         # On a nearly Gaussian target the warm-up's fit knows the moments better than the draws' averages do.
@@ -167,7 +173,7 @@ class Pilot:
         """`gaussian_lag1` is the correlation of the kernel's jumps on a standard Gaussian, if known."""
         if (key := (type(move), move)) not in self._forecasts:
             forecast = self._exact(move, gaussian_lag1) if move.exact else self._unadjusted(move)
-            self._forecasts[key] = forecast.beyond(self.posterior.d)
+            self._forecasts[key] = forecast.beyond(self.posterior.d)._replace(work=forecast.work + self.sunk)
         return self._forecasts[key]
 
     def _exact(self, move: Kernel, gaussian_lag1: float | None) -> Forecast:

@@ -5,11 +5,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nsh_pymc._adaptation import independent, laplace, modes, warmup_chains
-from nsh_pymc._adaptation.fitting import EARLY_WIDENING, misfit, refit
+from nsh_pymc._adaptation.fitting import EARLY_WIDENING, is_dear, misfit, refit
 from nsh_pymc._adaptation.laplace import Mode
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
-from nsh_pymc._transport import forms
 from nsh_pymc._transport.affine import Affine, identity
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.transport import Draws, Transport, join
@@ -19,6 +18,7 @@ _FAIR_MISFIT, _FAIR_SIZE = 1.5, 8  # And its most misfit, which grows as the roo
 _SHORTEST_WINDOW = 12  # Draws a chain, so that four chains can determine a fit of a few coordinates.
 _DEPTH = 5  # Short trajectories suffice to show the next fit.
 _BURN_IN = 1 / 3  # The share of a round that is left out of its fit.
+_GAINS_TO_COME = 2.0  # Over that of the last round, if each is two thirds of the one before.
 _SWEEP_GAIN = 0.5  # The change in a count's log step, which may have far to go.
 
 
@@ -100,30 +100,32 @@ def _select(posterior: Posterior, candidates: list[_Candidate], length: int) -> 
     kind = "auto" if 2 * d <= _BURN_IN * length else "diagonal"
     layers = "keep" if posterior.context is Context.SWEEP else "structural"  # A sweep has no neck to climb.
     # Chains that creep can look settled, so the chance is taken only where rounds are dear.
-    is_dear = forms.work(posterior, transports[0]) > options.cheap_work
-    may_end_early = is_dear and options.frugality and posterior.context is not Context.SWEEP
+    may_end_early = is_dear(posterior, transports[0]) and posterior.context is not Context.SWEEP
     mass = np.full(WARMUP_CHAINS, -np.inf)
     for round_ in range(options.rounds):
         starts = np.vstack([transport.inverse(x) for transport, x in zip(transports, points, strict=True)])
         adapting = [warmup_chains.cautious(posterior, step, _DEPTH, _SWEEP_GAIN) for step in steps]
-        late, before, mass, change = [], mass, np.empty(WARMUP_CHAINS), 0.0
+        late, before, (mass, changes) = [], mass, np.empty((2, WARMUP_CHAINS))
         for i, stretch in enumerate(warmup_chains.run_each(posterior, transports, adapting, starts, length)):
             late.append(
                 warmup_chains.in_model(posterior, transports[i], stretch.z[int(_BURN_IN * len(stretch.z)) :])
             )
             refitted, white = refit(posterior, late[i], transports[i], EARLY_WIDENING, kind, layers)
             steps[i], mass[i] = stretch.adaptation.step, white.logp.mean() + stretch.context_entropy
-            change = np.maximum(change, _change(transports[i], refitted))
+            changes[i] = _change(transports[i], refitted)
             if np.isfinite(mass[i] + white.x.sum()):
                 transports[i] = refitted
         mass[~np.isfinite(mass)] = -np.inf
         best = int(np.argmax(mass))
         least = mass[best] - margin(posterior, stretch.guessed)
-        if round_ >= options.rounds // 2:  # Until then, a chain may only be slow to arrive.
-            for i in np.flatnonzero(mass < least).tolist():
-                transports[i], late[i], steps[i] = transports[best], late[best], steps[best]
+        # Until half-way, a chain may only be slow to arrive, unless its gains are dying out.
+        is_stalled = may_end_early & (mass + _GAINS_TO_COME * (mass - before) < least)
+        is_moved = (mass < least) & (is_stalled | (round_ >= options.rounds // 2))
+        is_settled = (mass > least) & (changes < np.log(options.settled)) & (before.max() > least)
+        for i in np.flatnonzero(is_moved).tolist():
+            transports[i], late[i], steps[i] = transports[best], late[best], steps[best]
         points = [own.x[-1:] for own in late]
-        if may_end_early and before.min() > least and change < np.log(options.settled):
+        if may_end_early and (is_moved | is_settled).all():
             break
     # Copies would pass for enough draws to span the space.
     distinct = join({id(own): own for own in late}.values())

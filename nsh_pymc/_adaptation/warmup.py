@@ -96,6 +96,14 @@ def absorb(
     is_plain = fitting.is_structural(old.transport) and held_out < posterior.options.warmup.near_gaussian
     # Under a sweep, layers that are learnt from draws alone would describe the marginal law.
     layers = "structural" if is_plain or is_swept or len(pilot.x) < _ROWS_FOR_LAYERS else "all"
+    has_held = held_out < posterior.options.warmup.no_dear_progress * old.misfit()
+    if (
+        layers == "all"
+        and has_held
+        and forms.is_sparse(old.transport)
+        and fitting.is_dear(posterior, old.transport)
+    ):
+        layers = "learnt"  # Measuring a sparse factor again can cost more than the window did.
     widening = fitting.EARLY_WIDENING if early else old.widening
     may_be_sparse = posterior.may_be_sparse and (forms.is_sparse(old.transport) or not is_plain)
     transport, white = fitting.refit(
@@ -180,7 +188,9 @@ def _is_finished(posterior: Posterior, warmup: Warmup, index: int) -> bool:
     """
     options, x = posterior.options.warmup, warmup.white.moving
     enough = options.near_gaussian * np.sqrt(options.windows[index] / options.windows[1])
-    enough = max(enough, options.no_progress * warmup.misfit()) if index > 1 else enough
+    if index > 1:
+        is_dear = fitting.is_dear(posterior, warmup.transport)
+        enough = max(enough, (options.no_dear_progress if is_dear else options.no_progress) * warmup.misfit())
     if not (index > 0 and warmup.held_out_misfit < enough):
         return False
     jumps = np.diff(x.reshape(WARMUP_CHAINS, -1, posterior.d), axis=1)

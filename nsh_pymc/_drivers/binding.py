@@ -23,4 +23,5 @@ def posterior_of(
         return DiscretePosterior(density.bind_factors(guard), density.supports, *arguments)
     posterior = Posterior(*arguments)
     posterior.is_work_known, posterior.prior_draws = density.is_vectorised, density.prior_draws
+    posterior.is_log_odds = density.is_log_odds
     return posterior

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.logprob.transforms import IntervalTransform, LogOddsTransform
 from pymc.pytensorf import rewrite_pregrad
 from pymc.util import get_value_vars_from_user_vars
 from pytensor.gradient import NullTypeGradError
@@ -36,6 +37,12 @@ def _definition(model: pm.Model) -> list[Any]:
 
 def _differ(these: Sequence[Any], those: Sequence[Any]) -> bool:
     return any(this is not that for this, that in zip_longest(these, those))
+
+
+def _is_log_odds(rv: Any, transform: Any) -> bool:
+    if isinstance(transform, IntervalTransform):
+        return all(bound is not None for bound in transform.args_fn(*rv.owner.inputs))
+    return isinstance(transform, LogOddsTransform)
 
 
 class Density:
@@ -93,6 +100,13 @@ class Density:
             v.name: x[start:end].astype(v.dtype).reshape(self.shapes[v.name])
             for v, start, end in zip(variables, starts, self._ends, strict=False)
         }
+
+    @cached_property
+    def is_log_odds(self) -> np.ndarray:
+        """Which of the coordinates that move stand for a value between two bounds."""
+        rvs = [self.model.values_to_rvs[v] for v in self.moving]
+        flags = [_is_log_odds(rv, self.model.rvs_to_transforms[rv]) for rv in rvs]
+        return np.repeat(np.array(flags, bool), [prod(self.shapes[v.name]) for v in self.moving])
 
     def trial_points(self) -> np.ndarray:
         """Two arbitrary points, on either side of 0, at which to read the model's structure."""

@@ -65,6 +65,8 @@ class Posterior:
         Runs jobs in threads. No result depends on it.
     is_work_known
         Whether `work` bounds the time of an evaluation. It does not if the model runs code of its own.
+    is_log_odds
+        Which coordinates stand for a value between two bounds.
     prior_draws
         Gives points (row, width - 1) drawn from the prior, if there are any to be had cheaply.
     """
@@ -88,6 +90,7 @@ class Posterior:
         self.prior_draws: Callable[[], np.ndarray] = partial(np.empty, (0, width - 1))
         sizes = list(variables.values())
         self.d, self.has_gradient, self.n_evals = sum(sizes), bool(target.with_gradient.code), 0
+        self.is_log_odds = np.zeros(self.d, bool)
         self.context = Context.PYMC if width > self.d + 1 else Context.NOTHING
         self._names, self.owners = list(variables), np.repeat(np.arange(len(sizes)), sizes)
         self.smallest_first = np.argsort(np.repeat(sizes, sizes), kind="stable")

@@ -1,8 +1,8 @@
 """The choice among the ways to standardise a model's effects, by their cost at equal work.
 
 The cheapest form gives each level of the hierarchy a layer of its own, and leaves what couples the effects to
-the affine fit. The others take that out with a sparse factor: a fixed one after the levels, or a joint one in
-place of the first.
+the affine fit. The others take that out with a sparse factor: a linearised one after the levels, or a joint
+one in place of the first.
 """
 
 from typing import NamedTuple, cast
@@ -15,23 +15,27 @@ from nsh_pymc._transport.conditional import Conditional
 from nsh_pymc._transport.effects import Prior
 from nsh_pymc._transport.layer import Layer
 from nsh_pymc._transport.proposal import Evaluable, View
-from nsh_pymc._transport.sparse import fixed_fit, joint_fit
-from nsh_pymc._transport.sparse.fixed import Fixed
+from nsh_pymc._transport.sparse import joint_fit, linearised_fit
+from nsh_pymc._transport.sparse.dense import Block
 from nsh_pymc._transport.sparse.joint import Joint
+from nsh_pymc._transport.sparse.linearised import Linearised
 from nsh_pymc._transport.sparse.sparsity import Sparsity
 from nsh_pymc._transport.transport import Draws, Transport
 
 # The time that a layer adds to an evaluation, in numbers of data read: for an effect of a diagonal, a
-# tridiagonal, a fixed and a joint layer, and for an entry of a factor in one pass.
-_DIAGONAL_WORK, _TRIDIAGONAL_WORK, _FIXED_WORK, _JOINT_WORK, _ENTRY_WORK = 30, 80, 40, 120, 2.0
+# tridiagonal, a linearised and a joint layer, and for an entry of a factor in one pass.
+_DIAGONAL_WORK, _TRIDIAGONAL_WORK, _LINEARISED_WORK, _JOINT_WORK, _ENTRY_WORK = 30, 80, 40, 120, 2.0
 _CLIMB_WORK = 5.0  # A search may take this many times the work of a step, for which it needs far fewer.
 _WORTH_CLIMBING = 5e3  # The work of a step below which a whole search takes less time than a pattern.
+# Warm-up measures and factors a dense block about this many times, for the sake of this many draws.
+_MEASUREMENTS, _DRAWS = 12, 4000
+_FACTOR_WORK = 0.1  # Of a dense factorisation, over its order cubed.
 _HELD_OUT = 0.25  # The share of the draws on which a form is judged.
 _WIDENING = 2.0  # As warm-up allows to chains that have mixed.
 
 
 def is_structural(layer: Layer) -> bool:
-    return isinstance(layer, Conditional | Joint | Fixed)
+    return isinstance(layer, Conditional | Joint | Linearised)
 
 
 def effects(layer: Layer) -> np.ndarray:
@@ -40,7 +44,7 @@ def effects(layer: Layer) -> np.ndarray:
 
 
 def is_sparse(transport: Transport) -> bool:
-    return any(isinstance(layer, Joint | Fixed) for layer in transport)
+    return any(isinstance(layer, Joint | Linearised) for layer in transport)
 
 
 def has_unread_effects(transport: Transport) -> bool:
@@ -60,17 +64,17 @@ def _joint_work(found: Sparsity | Joint) -> float:
     return _JOINT_WORK * len(found.places) + _ENTRY_WORK * passes
 
 
-def _fixed_work(found: Sparsity | Fixed) -> float:
-    effect = _FIXED_WORK + 2 * BASIS_WORK * len(found.others)
-    return effect * len(found.places) + 2 * _ENTRY_WORK * found.pattern.rows.size
+def _linearised_work(effects: int, entries: int) -> float:
+    return _LINEARISED_WORK * effects + 2 * _ENTRY_WORK * entries
 
 
 def _layer_work(layer: Layer) -> float:
     match layer:
         case Affine():
             return BASIS_WORK * layer.basis.size
-        case Fixed():
-            return _fixed_work(layer)
+        case Linearised():
+            slopes = sum(own.size for own in layer.slopes)
+            return _linearised_work(len(layer.places), layer.factor.size) + 2 * BASIS_WORK * slopes
         case Joint():
             return (
                 _joint_work(layer)
@@ -160,14 +164,19 @@ def for_climbing(posterior: Evaluable, x: np.ndarray) -> Sparsity | None:
     return posterior.sparsities.get("climb")
 
 
-def with_fixed_factor(view: View, most_work: float = np.inf) -> View | None:
-    """The same for the fixed layer, after those of the view."""
-    posterior, key = view.posterior, (Fixed, *map(type, view.transport))
+def linearised(view: View, most_work: float = np.inf) -> View | None:
+    """With the linearised layer after those of the view, if a draw could take no more work."""
+    posterior, key = view.posterior, (Linearised, *map(type, view.transport))
     if key not in posterior.sparsities:
-        posterior.sparsities[key] = fixed_fit.sparsity(view)
-    if (
-        not (found := posterior.sparsities[key])
-        or work(posterior, view.transport) + _fixed_work(found) > most_work
-    ):
+        posterior.sparsities[key] = linearised_fit.structure(view)
+    if not (found := posterior.sparsities[key]):
         return None
-    return _through(view, fixed_fit.fit(view, found))
+    step, n = work(posterior, view.transport), len(found.places)
+    if isinstance(found, Block):
+        least = _linearised_work(n, n) + _MEASUREMENTS * (n * step + _FACTOR_WORK * n**3) / _DRAWS
+    else:
+        least = _linearised_work(n, found.pattern.rows.size)
+    if step + least > most_work:
+        return None
+    entry_cost = _linearised_work(0, 1) / (step + _linearised_work(n, 0))
+    return _through(view, linearised_fit.fit(view, found, entry_cost))

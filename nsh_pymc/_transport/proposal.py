@@ -25,7 +25,7 @@ class Comparison(NamedTuple):
     """The form of standardising effects that was cheapest last time, and the `forms` still worth fitting."""
 
     winner: str = ""
-    forms: tuple[str, ...] = ("levels", "joint", "fixed")
+    forms: tuple[str, ...] = ("levels", "linearised", "joint")
 
 
 class Evaluable(Protocol):
@@ -39,6 +39,7 @@ class Evaluable(Protocol):
     rng: np.random.Generator
     options: Options
     owners: np.ndarray
+    is_log_odds: np.ndarray
     work: int
     sparsities: dict[Hashable, Any]
     comparison: Comparison

@@ -12,7 +12,9 @@ from nsh_pymc._transport.proposal import AUTOCORRELATION, Comparison, Evaluable,
 from nsh_pymc._transport.transport import Draws, Transport
 
 _WORTH_TRYING = 6e4  # The work of a draw that a sparse form could save, below which its fit takes longer.
+_FITTING_STEPS = 3.0  # What the evaluations in its fits add to each draw.
 _EXACT_ADVANTAGE = 1.5  # A form may cost this much more if it alone holds in a neck that no pilot saw.
+_UNSETTLED_STEPS = 1e3  # If the best form needs more, the chains may be on their way, and none is ruled out.
 _OUTCLASSED = 2.0  # A ratio of costs that is beyond their error.
 
 
@@ -82,8 +84,8 @@ def _cheapest(levels: View, draws: Draws) -> View:
     posterior, views, costs = levels.posterior, dict[str, View](), dict[str, forms.Cost]()
     makers: dict[str, Callable[[float], View | None]] = {
         "levels": lambda _: levels,
+        "linearised": partial(forms.linearised, levels),
         "joint": partial(_jointly, levels, draws),
-        "fixed": partial(forms.with_fixed_factor, levels),
     }
 
     def total(name: str) -> float:
@@ -94,7 +96,7 @@ def _cheapest(levels: View, draws: Draws) -> View:
     candidates = posterior.comparison.forms
     for name in candidates:
         with suppress(np.linalg.LinAlgError):
-            if view := makers[name](min(map(total, costs), default=np.inf)):
+            if view := makers[name](min(map(total, costs), default=np.inf) - _FITTING_STEPS * posterior.work):
                 if len(candidates) == 1 and np.isfinite(_loss(view.draws)):
                     return view
                 views[name], costs[name] = view, forms.cost(view)
@@ -102,19 +104,25 @@ def _cheapest(levels: View, draws: Draws) -> View:
                     return levels
     if not costs or total(best := min(costs, key=total)) == np.inf:
         return levels
+    if costs[best].steps > _UNSETTLED_STEPS:
+        return views[best]
     most_steps = costs["levels"].steps if "levels" in costs else np.inf
     close = {
         name for name in costs if total(name) < _OUTCLASSED * total(best) and costs[name].steps <= most_steps
     }
-    is_settled = best == posterior.comparison.winner != "fixed"  # A fixed factor may yet fail in a neck.
+    is_settled = best == posterior.comparison.winner != "linearised"  # Which may yet fail in a neck.
     posterior.comparison = Comparison(
         best, (best,) if is_settled else tuple(n for n in makers if n in close | {best})
     )
     return views[best]
 
 
-def select(posterior: Evaluable, draws: Draws, structural_only: bool, may_be_sparse: bool = False) -> View:
-    """The layers for these draws of the model."""
+def structural(posterior: Evaluable, draws: Draws, may_be_sparse: bool = False) -> View:
+    """The layers that standardise the effects, for these draws of the model."""
     view = _extended(View(posterior, Transport(), draws), [LEVELS])
-    view = _cheapest(view, draws) if may_be_sparse else view
-    return view if structural_only else _extended(view, KINDS)
+    return _cheapest(view, draws) if may_be_sparse else view
+
+
+def learnt(view: View) -> View:
+    """With those that the view's draws show to be worth adding."""
+    return _extended(view, KINDS)

@@ -17,7 +17,7 @@ from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._transport.affine import identity
 from nsh_pymc._transport.affine_fit import from_gradients
-from nsh_pymc._transport.selection import select
+from nsh_pymc._transport.selection import learnt, structural
 from nsh_pymc._transport.transport import Transport
 
 
@@ -85,13 +85,13 @@ def test_a_layer_is_chosen_only_where_it_helps(gaussian, normal_posterior, skewe
     rng = np.random.default_rng(0)
     fit = warm_up(normal_posterior, labelled([gaussian.mean] * 4), Request(100, False, False)).transport
     normal = normal_posterior.evaluate(Transport(), fit.forward(labelled(rng.normal(size=(1000, 3)))))
-    assert not select(normal_posterior, normal, structural_only=False).transport
+    assert not learnt(structural(normal_posterior, normal)).transport
 
     gammas = posterior(skewed.model)
     draws = gammas.evaluate(
         Transport(), labelled(np.log(rng.gamma(skewed.shape, 1 / skewed.rate, (3000, 2))))
     )
-    assert "warp of x" in select(gammas, draws, structural_only=False).transport.describe(gammas.name)
+    assert "warp of x" in learnt(structural(gammas, draws)).transport.describe(gammas.name)
 
 
 def test_chains_in_different_modes_get_a_mixture():

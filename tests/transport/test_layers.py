@@ -81,11 +81,20 @@ def jointly(posterior, rng):
     return Transport([layer])
 
 
-def fixed(posterior, rng):
+def linearised(posterior, rng):
     view = View(posterior, Transport(), posterior.evaluate(Transport(), points(posterior, 60)))
-    [layer] = forms.with_fixed_factor(view).transport
-    assert layer.log_scale.any()
-    return Transport([layer._replace(shift=rng.normal(0, 0.1, layer.shift.shape))])
+    [layer] = forms.linearised(view).transport
+    n, count = len(layer.places), len(layer.slopes.others)
+    shapes = {
+        "outer": (2, n),
+        "inner": (2, n),
+        "entries": (1, layer.factor.size - n),
+        "shift": (count + 2, n),
+    }
+    slopes = {name: rng.normal(0, 0.1, shape) for name, shape in shapes.items()}
+    return Transport(
+        [layer.following(loadings=rng.normal(size=(2, count)), pairs=np.array([[0, 0], [0, 1]]), **slopes)]
+    )
 
 
 def warped(posterior, rng):
@@ -111,7 +120,7 @@ LAYERS = {
     "affine": lambda posterior, rng: Transport([random_fit(posterior.d, rng)]),
     "conditional": conditional,
     "joint": jointly,
-    "fixed": fixed,
+    "linearised": linearised,
     "warp": warped,
     "dependence": dependent,
     "ridge": traced,

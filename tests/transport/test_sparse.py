@@ -19,7 +19,7 @@ from nsh_pymc._transport import message
 from nsh_pymc._transport.banded import Banded
 from nsh_pymc._transport.conditional import new_work
 from nsh_pymc._transport.proposal import Comparison, View
-from nsh_pymc._transport.sparse import fixed_fit
+from nsh_pymc._transport.sparse import linearised_fit
 from nsh_pymc._transport.sparse.cholesky import factor_of, semidefinite
 from nsh_pymc._transport.sparse.pattern import ordered
 from nsh_pymc._transport.transport import Transport
@@ -45,7 +45,7 @@ def test_a_lattice_s_hessian_is_found_and_measured(constraint):
             "smooth", -((field[i] - field[j]) ** 2).sum() / 2 - float(constraint == "soft") * field.sum() ** 2
         )
         pm.Normal("y", field + pm.Normal("level"), observed=np.zeros(n))
-    found = fixed_fit.sparsity(view := view_of(model))
+    found = linearised_fit.structure(view := view_of(model))
     assert view.posterior.name(found.others) == "level" and found.colours.max() < 9
     assert view.posterior.n_evals < 320 and len(found.members) == (constraint != "none")
 
@@ -65,7 +65,7 @@ def test_crossed_effects_put_the_smaller_factor_in_the_dense_corner():
         pm.Poisson(
             "y", pt.exp(pm.Normal("a", shape=(40, 1)) + pm.Normal("b", shape=90)), observed=np.ones((40, 90))
         )
-    found = fixed_fit.sparsity(view_of(model))
+    found = linearised_fit.structure(view_of(model))
     assert found.colours.max() == 40 and found.pattern.rows.size == 90 * 41 + 40 * 41 // 2
 
 
@@ -156,7 +156,7 @@ def test_two_walks_in_one_regression_match_the_smoother(written, monkeypatch):
 
 
 def test_a_smooth_field_matches_its_exact_moments(monkeypatch):
-    only(monkeypatch, "fixed")
+    only(monkeypatch, "linearised")
     adjacency, rng = lattice(14).toarray(), np.random.default_rng(2)
     unit = np.linalg.inv(np.diag(adjacency.sum(1)) - 0.999 * adjacency)
     seen = np.arange(0, 196, 3)
@@ -169,7 +169,7 @@ def test_a_smooth_field_matches_its_exact_moments(monkeypatch):
     moments = gaussian_moments(
         grid, stats.gamma(8, scale=0.5).logpdf(grid), lambda tau: unit / tau, np.eye(196)[seen], 0.3, y
     )
-    assert_exact(tree, ["tau", "field"], "fixed sparse", moments)
+    assert_exact(tree, ["tau", "field"], "linearised sparse", moments)
 
 
 def test_weak_beta_effects_match_the_conjugate_answer():

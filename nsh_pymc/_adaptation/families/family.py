@@ -47,8 +47,9 @@ class Family(NamedTuple):
     safe_misfit, warned_misfit
         Given d: the misfit up to which "auto" takes it, and that beyond which it has been seen to get the
         tails wrong with no other sign.
-    least_work
-        A bound on its cost at equal work. It is not tried if a cheaper family comes near that.
+    least_work, least_cost
+        Bounds on the work of a draw, and on the draws that are worth an independent one. It is not tried if a
+        cheaper family comes near their product.
     papers_chain
         Its kernel from fixed settings alone, if it may be unadjusted.
     builds_trees
@@ -63,6 +64,7 @@ class Family(NamedTuple):
     least_work: float
     papers_chain: Callable[[Settings], Kernel] | None = None
     builds_trees: bool = False
+    least_cost: float = 1.0
 
 
 def descend[Move](move: Move, score: Callable[[Move], float], shift: Callable[[Move, int], Move]) -> Move:

@@ -10,7 +10,7 @@ from nsh_pymc._methods import METHODS
 
 _MAX_DEPTH = 10  # Stan's.
 _ADAPTATION_DEPTH = 6  # The energy error of a stable trajectory has stopped growing by then.
-_LEAST_STEPS = 5  # What a draw costs on a Gaussian, for its worth in the second moment.
+_LEAST_STEPS, _LEAST_COST = 3, 1.5  # Of a draw on a Gaussian, where its squares are correlated.
 
 
 def _tune(pilot: Pilot, settings: Settings, n: int) -> Choice:
@@ -29,4 +29,5 @@ FAMILY = Family(
     warned_misfit=lambda d: np.inf,
     least_work=work(_LEAST_STEPS, uses_gradient=True),
     builds_trees=True,
+    least_cost=_LEAST_COST,
 )

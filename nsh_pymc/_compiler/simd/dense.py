@@ -54,16 +54,10 @@ def solve_pullback(node: Node, adjoint: Node) -> tuple[Node, Node]:
 
 
 def cholesky_pullback(factor: Node, adjoint: Node) -> Node:
-    """For A = LLᵀ, (n, n): Ā = Φ(S + Sᵀ), with S = L⁻ᵀ Φ(LᵀL̄) L⁻¹.
-
-    Φ takes the lower triangle and halves the diagonal (Murray 2016, "Differentiation of the Cholesky
-    decomposition").
-    """
-    graph, order = factor.graph, factor.extra
-    half, system = graph.data(np.tri(order) - np.eye(order) / 2), System(order, order, transposed=True)
-    inner = half * matmul(factor, _lower(adjoint, order), Product(order, order, order, (True, False)))
-    both = solve(factor, _transposed(solve(factor, inner, system), order), system)
-    return half * (both + _transposed(both, order))
+    """For A = LLᵀ, (n, n): Ā in the lower triangle, from L̄ in that."""
+    order = factor.extra
+    doubled = factor.graph.make("cholesky_pullback", [factor, _lower(adjoint, order)], factor.size, order)
+    return factor.graph.data(1 - np.eye(order) / 2) * doubled
 
 
 def _transposed(matrix: Node, order: int) -> Node:

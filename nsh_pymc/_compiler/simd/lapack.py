@@ -50,6 +50,33 @@ def _cholesky(writer: Writer, node: Node) -> None:
         place.offset(i).store(code.constant([float("nan")], "double"))
 
 
+def _cholesky_pullback(writer: Writer, node: Node) -> None:
+    """The factorisation run backwards, from its last column (Murray 2016, arXiv 1602.07527, section 3).
+
+    It gives the symmetric M = Ā + Āᵀ in place of L̄. Below the diagonal, column j is m = (l̄ − M l) / Lⱼⱼ,
+    and Mⱼⱼ = (L̄ⱼⱼ − m·l) / Lⱼⱼ. That takes a sixth of the arithmetic of the formula with two triangular
+    solves.
+    """
+    code, order, n = writer.code, node.extra, writer.memory.length(node.extra)
+    copy(writer, node.args[1:], writer.pointer(node))
+    column, column_bar = (writer.memory.buffer(order) for _ in range(2))  # BLAS is slow on strided vectors.
+    with code.count(n, 1) as below:
+        pivot, bar = (writer.pointer(own).offset((n - 1 - below) * (n + 1)) for own in (node.args[0], node))
+        reciprocal, total = 1 / pivot.load(), code.variable(bar.load())
+        with code.when(below > 0):
+            with code.count(below, 1) as i:
+                column.offset(i).store(pivot.offset((i + 1) * n).load())
+                column_bar.offset(i).store(bar.offset((i + 1) * n).load())
+            size = code.variable(below.convert("trunc", "i32"))
+            _fortran(
+                writer, "dsymv", "U", size, -1.0, bar.offset(n + 1), order, column, 1, 1.0, column_bar, 1
+            )
+            with code.count(below, 1) as i:
+                bar.offset((i + 1) * n).store(entry := column_bar.offset(i).load() * reciprocal)
+                total.store(total.load() - entry * column.offset(i).load())
+        bar.store(total.load() * reciprocal)
+
+
 def _solve(writer: Writer, node: Node) -> None:
     (factor, rows), (count, order, transposed), place = node.args, node.extra, writer.pointer(node)
     copy(writer, [rows], place)
@@ -100,6 +127,7 @@ def _eigh(writer: Writer, node: Node) -> None:
 WRITERS: dict[str, Callable[[Writer, Node], None]] = {
     "matmul": _matmul,
     "cholesky": _cholesky,
+    "cholesky_pullback": _cholesky_pullback,
     "solve": _solve,
     "lu": _lu,
     "lu_solve": _lu_solve,

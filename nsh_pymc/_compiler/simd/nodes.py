@@ -55,10 +55,10 @@ class Node:
 
     const (the number), data (the array), x, varying (the shared variable), spread (copies of a scalar),
     alias (pairs of a node and the derivative with respect to it), slice (the offset), gather and scatter (the
-    index), concat, sum, cumsum (whether it runs backwards), matmul (the `Product`), cholesky and lu (the
-    order), solve and lu_solve (the `System`), eigh (the order, and whether it reads the lower triangle), take
-    and put (a gather and a scatter whose positions are a node), recurrence and loop (the `Step`), hole (a
-    serial number), foreign (the `Foreign`).
+    index), concat, sum, cumsum (whether it runs backwards), matmul (the `Product`), cholesky, its pullback
+    and lu (the order), solve and lu_solve (the `System`), eigh (the order, and whether it reads the lower
+    triangle), take and put (a gather and a scatter whose positions are a node), recurrence and loop (the
+    `Step`), hole (a serial number), foreign (the `Foreign`).
 
     It is `differentiable` if it has a derivative with respect to x. `number` sorts a node after its
     arguments. Its elements are NaN or lie within `limits`.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nsh_pymc._compiler.simd.nodes import Node, in_order
 
-_LAPACK = ("cholesky", "solve", "lu", "lu_solve", "eigh")
+_LAPACK = ("cholesky", "cholesky_pullback", "solve", "lu", "lu_solve", "eigh")
 INPUTS = ("x", "varying", "data", "hole")
 CALLS = ("concat", "matmul", "cumsum", "recurrence", "loop", "foreign", "take", "put", *_LAPACK)
 """These read whole arrays from memory, and write one."""

@@ -18,7 +18,7 @@ from nsh_pymc._compiler.simd.nodes import SPECIAL
 PREFIX = "nsh_"
 """Of the names that code declares. LLVM would swap a C function that it knew for others, such as `exp10`."""
 FROM_SCIPY = {
-    **dict.fromkeys(["dgemm", "dgemv", "dtrsm"], "scipy.linalg.cython_blas"),
+    **dict.fromkeys(["dgemm", "dgemv", "dsymv", "dtrsm"], "scipy.linalg.cython_blas"),
     **dict.fromkeys(["dpotrf", "dgetrf", "dgetrs", "dsyevr"], "scipy.linalg.cython_lapack"),
     **dict.fromkeys(SPECIAL, "scipy.special.cython_special"),
 }

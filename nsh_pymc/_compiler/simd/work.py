@@ -12,7 +12,12 @@ _SIMPLE, _SERIES, _CALL = 0.1, 2.5, 60.0
 _MULTIPLY_ADD = 0.15  # In BLAS, on matrices of a hundred rows or so.
 _INDEXED = 1.5  # An element that is gathered or scattered.
 _IS_SIMPLE = {*TESTS, "add", "sub", "mul", "exact_mul", "neg", "abs", "select"}
-_CUBIC = {"cholesky": 1 / 2, "lu": 1.0, "eigh": 10.0}  # Times the order cubed, at the speed of a product.
+_CUBIC = {
+    "cholesky": 1 / 2,
+    "cholesky_pullback": 1.0,
+    "lu": 1.0,
+    "eigh": 10.0,
+}  # Times the order cubed, at the speed of a product.
 
 
 def _of_node(node: Node) -> float:
@@ -21,7 +26,7 @@ def _of_node(node: Node) -> float:
             return _MULTIPLY_ADD * node.size * node.extra.inner
         case "solve" | "lu_solve":
             return _MULTIPLY_ADD * node.size * node.extra.order
-        case "cholesky" | "lu" | "eigh":
+        case op if op in _CUBIC:
             return _MULTIPLY_ADD * _CUBIC[node.op] * node.args[0].size ** 1.5
         case "recurrence" | "loop":  # Even a single number takes a whole instruction.
             return node.extra.length * max(arithmetic(node.extra.updates), len(in_order(node.extra.updates)))

@@ -11,12 +11,13 @@ from pytensor.tensor.variable import TensorVariable
 from pytensor.xtensor.rewriting.utils import lower_aligned
 from pytensor.xtensor.vectorization import XRV
 
-from nsh_pymc._model.structure.non_centred import MOST_CORRELATED, Clients, Use, use_of
+from nsh_pymc._model.structure.non_centred import Clients, Use, use_of
 from nsh_pymc._model.structure.slots import Reader, Slots
 from nsh_pymc._transport.effects import ONE, ZERO
 
 _VAGUE = 1e-3  # The inverse sd that stands in for a first state whose own law cannot be read.
 _LEAST_GAIN = 1e-100  # A spectral density can underflow to 0, and its inverse must still be squared.
+_MOST_CORRELATED = 128  # The largest block of correlated effects. The layer's work grows as its cube.
 _MOST_JOINT = 8  # The largest block whose message is measured whole, at one gradient a column.
 
 
@@ -148,7 +149,7 @@ def _independent(reader: Reader, slots: Slots, shape: tuple[int, ...], law: _Law
 
 def _multivariate(reader: Reader, slots: Slots, shape: tuple[int, ...], rv: Any) -> Effects | None:
     mean, covariance = _parameters(rv)
-    if shape[-1] > MOST_CORRELATED or not reader.parents(covariance):
+    if shape[-1] > _MOST_CORRELATED or not reader.parents(covariance):
         return None
     inverse = _inverse(pt.linalg.cholesky(covariance, on_error="nan"), shape[-1])
     offset, whitening = slots.add((inverse * mean[..., None, :]).sum(-1)), _lags(slots.add(inverse))

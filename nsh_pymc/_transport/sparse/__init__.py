@@ -6,6 +6,7 @@ kind of prior. `sparsity` finds the pattern from the gradient, and measures the 
 effects, and `cholesky` factors and solves.
 
 Two layers use the factor. `joint` (fitted in `joint_fit`) makes it afresh at each evaluation, and so follows
-the parameters into the neck of a funnel. That pays for bands and small blocks. `fixed` (fitted in
-`fixed_fit`) keeps one factor and lets only its scales follow, which pays for maps and lattices.
+the parameters into the neck of a funnel. That pays for bands and small blocks. `linearised` (fitted in
+`linearised_fit`) makes it once, with its slopes in the parameters, which pays for maps and lattices. It also
+serves effects that are all coupled, for which `dense` finds a factor with few entries that matter.
 """

@@ -9,6 +9,8 @@ from nsh_pymc._native.jit import jit, kernel
 from nsh_pymc._transport.sparse.pattern import Pattern
 
 _LEAST_PIVOT = 1e-12  # Of a matrix with a unit diagonal: a little above the rounding of a long sum.
+# Fewer consecutive rows would not repay a vector loop. Both are unsigned, as a pattern's numbers are.
+_LEAST_RUN, _ONE = np.uint64(16), np.uint64(1)
 
 
 @kernel
@@ -59,22 +61,53 @@ def factorise_backward(pattern: Pattern, factor: np.ndarray, bar: np.ndarray, co
 
 
 @kernel
+def _is_run(pattern: Pattern, begin: int, end: int) -> bool | np.bool:
+    """Whether a column's rows are many and consecutive, as in a dense block, so that it needs no index."""
+    return end > begin + _LEAST_RUN and pattern.rows[end - _ONE] + begin + _ONE == pattern.rows[begin] + end
+
+
+@kernel
 def solve(pattern: Pattern, factor: np.ndarray, v: np.ndarray) -> None:
     """``v = L⁻¹ v``."""
     for j in range(pattern.begins.size):
         v[j] = value = v[j] * factor[j]
-        for q in range(pattern.begins[j], pattern.ends[j]):
-            v[pattern.rows[q]] -= factor[q] * value
+        begin, end = pattern.begins[j], pattern.ends[j]
+        if _is_run(pattern, begin, end):
+            first = pattern.rows[begin]
+            for k in range(end - begin):
+                v[first + k] -= factor[begin + k] * value
+        else:
+            for q in range(begin, end):
+                v[pattern.rows[q]] -= factor[q] * value
 
 
 @kernel
 def solve_transposed(pattern: Pattern, factor: np.ndarray, v: np.ndarray) -> None:
     """``v = L'⁻¹ v``."""
     for j in range(pattern.begins.size - 1, -1, -1):
-        rest = v[j]
-        for q in range(pattern.begins[j], pattern.ends[j]):
-            rest -= factor[q] * v[pattern.rows[q]]
+        rest, begin, end = v[j], pattern.begins[j], pattern.ends[j]
+        if _is_run(pattern, begin, end):
+            first = pattern.rows[begin]
+            for k in range(end - begin):
+                rest -= factor[begin + k] * v[first + k]
+        else:
+            for q in range(begin, end):
+                rest -= factor[q] * v[pattern.rows[q]]
         v[j] = rest * factor[j]
+
+
+@kernel
+def outer_product(pattern: Pattern, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """The entries of ``a b'`` below the diagonal."""
+    for j in range(pattern.begins.size):
+        value, begin, end = b[j], pattern.begins[j], pattern.ends[j]
+        if _is_run(pattern, begin, end):
+            first = pattern.rows[begin]
+            for k in range(end - begin):
+                out[begin + k] = a[first + k] * value
+        else:
+            for q in range(begin, end):
+                out[q] = a[pattern.rows[q]] * value
 
 
 @kernel

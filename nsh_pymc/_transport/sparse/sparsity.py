@@ -165,6 +165,25 @@ def _sort(probe: _Probe, candidates: list[np.ndarray]) -> tuple[np.ndarray, np.n
     return np.concatenate([np.zeros(0, int), *few]), alone
 
 
+def roles(
+    posterior: Evaluable, effects: np.ndarray, barred: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The coordinates of the global parameters, and those of each variable that may hold effects.
+
+    Some coordinates are known to be `effects`, and others are `barred` from that.
+    """
+    by_size = posterior.smallest_first
+    variables = np.split(by_size, np.flatnonzero(np.diff(posterior.owners[by_size])) + 1)
+    others, candidates = np.zeros(0, int), []
+    for own in variables:
+        is_global = own[0] in barred or len(own) <= max(_GLOBAL_SHARE * len(variables[-1]), _GLOBAL_SIZE)
+        if is_global and own[0] not in effects and len(others) + len(own) <= _MOST_OTHERS:
+            others = np.append(others, own)
+        elif own[0] in effects or (own[0] not in barred and len(own) > _GLOBAL_SIZE):
+            candidates.append(own)
+    return others, candidates
+
+
 def sparsity_at(
     posterior: Evaluable,
     gradient: Gradient,
@@ -177,15 +196,7 @@ def sparsity_at(
     The pairs of coordinates that are `known` to be coupled must be among the effects, and those that are
     `barred` must not.
     """
-    by_size, sd = posterior.smallest_first, spread(x[:, : posterior.d])
-    variables = np.split(by_size, np.flatnonzero(np.diff(posterior.owners[by_size])) + 1)
-    others, candidates = np.zeros(0, int), []
-    for own in variables:
-        is_global = own[0] in barred or len(own) <= max(_GLOBAL_SHARE * len(variables[-1]), _GLOBAL_SIZE)
-        if is_global and own[0] not in known[0] and len(others) + len(own) <= _MOST_OTHERS:
-            others = np.append(others, own)
-        elif own[0] in known[0] or (own[0] not in barred and len(own) > _GLOBAL_SIZE):
-            candidates.append(own)
+    (others, candidates), sd = roles(posterior, known[0], barred), spread(x[:, : posterior.d])
     probe = _Probe(gradient, x[-1], sd)
     few, alone = _sort(probe, candidates)
     places = np.append(few, alone)

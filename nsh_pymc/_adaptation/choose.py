@@ -138,9 +138,7 @@ def _best(pilot: Pilot, settings: Settings, n: int, first: int) -> tuple[Family,
     safe = (family for family in cheap if pilot.misfit <= family.safe_misfit(pilot.posterior.d))
     best: tuple[Family, Choice] | None = None
     for family in *safe, robust:
-        if best is None or best[1].at_equal_work > _NEAR * family.least_cost * (
-            family.least_work + pilot.sunk
-        ):
+        if best is None or best[1].at_equal_work > _NEAR * family.bound(pilot):
             choice = family.tune(pilot, settings, n)
             if best is None or choice.at_equal_work < best[1].at_equal_work:
                 best = family, choice

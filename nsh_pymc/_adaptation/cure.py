@@ -188,7 +188,9 @@ def _cured(
     warmup = found or warmup
     if new.prolonged > rung.prolonged:
         was_hopeless = failure.shortfall >= options.hopeless and _apart(posterior, warmup)
-        warmup = prolong(posterior, warmup, request, seen if options.learning else None)
+        is_close = failure.findings == Finding.SLOW_MIXING and failure.shortfall < options.most_repeats
+        longer = request._replace(tune=posterior.afforded(tune)) if is_close else request
+        warmup = prolong(posterior, warmup, longer, seen if options.learning else None)
         if was_hopeless and (names := _apart(posterior, warmup)):
             posterior.monitor.heading = ""
             posterior.monitor.phase("Finished, as no cure is likely to help")

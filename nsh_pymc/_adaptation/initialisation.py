@@ -162,6 +162,12 @@ def initialise(
     if posterior.context is Context.SWEEP:
         return _select(posterior, [_candidate(posterior, Transport(), x) for x in spread], length)[0], None
     layers, found, first, is_confirmed = multistart = modes.search(posterior, starts, request.tune)
+    if (
+        layers
+        and not is_confirmed
+        and (better := modes.better_start(posterior, starts[0], first)) is not None
+    ):
+        return initialise(posterior, better, request)
     if is_confirmed and len(found) == 1 and found[0] is first:
         transport = layers.then(first.fit)
         near = transport.whiten(drawn := independent.from_fit(posterior, transport, first.z))

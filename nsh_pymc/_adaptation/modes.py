@@ -11,7 +11,7 @@ import numpy as np
 from scipy.constants import golden_ratio
 
 from nsh_pymc._adaptation import screening, slabs
-from nsh_pymc._adaptation.laplace import Mode, ascend, standardise_at, standardised
+from nsh_pymc._adaptation.laplace import Mode, ascend, is_rounding_spike, standardise_at, standardised
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._posterior.posterior import Posterior
 from nsh_pymc._transport.affine import identity
@@ -19,6 +19,7 @@ from nsh_pymc._transport.transport import Draws, Transport, join
 
 _PAIRS, _NEAREST, _FARTHEST = 48, 0.5, 10.0  # Of opposite further starts, and the range of their offsets.
 _LINE = np.linspace(0, 1, 17)[:, None]  # Where a valley is sought between two points.
+_FAR_BETTER = 10.0  # In nats a coordinate: more than Laplace's approximation errs by, even in a neck.
 _SCREENED_SHARE = 0.25  # Of a round's evaluations, for screened points and the prior's, which start close.
 
 
@@ -113,6 +114,18 @@ def _extend(
             if found and not _is_known(posterior, layers, modes, new.z, new.logp):
                 modes.append(new)
     return int(returned.sum())
+
+
+def better_start(posterior: Posterior, start: np.ndarray, first: Mode) -> np.ndarray | None:
+    """The end of a climb in the model's own coordinates, if it is far above the `first` in standardised ones.
+
+    Effects that follow a prior which is far from the data can overflow, and so stop a climb.
+    """
+    x = maximise(posterior, Transport(), start[None])[0]
+    layers = standardise_at(posterior, x[0])
+    logp = posterior.evaluate(layers, standardised(posterior, layers, x), with_gradient=False).logp[0]
+    is_better = logp > first.logp + _FAR_BETTER * posterior.d and len(layers) == len(posterior.levels)
+    return x if is_better and not is_rounding_spike(posterior, x) else None
 
 
 def search(posterior: Posterior, starts: np.ndarray, tune: int) -> Multistart:

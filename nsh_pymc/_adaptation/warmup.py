@@ -11,11 +11,12 @@ from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport import forms
 from nsh_pymc._transport.affine import Affine
 from nsh_pymc._transport.mixture import components, labelled, mixture
-from nsh_pymc._transport.proposal import Comparison
 from nsh_pymc._transport.transport import Draws, Transport, join
 
 _SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
 _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
+# A misfit, over 1 + √d, that no usable fit has. The chains have left the place where the forms were compared.
+_MOVED_ON = 1.5
 _WALLED = 0.05  # The share of moves leaving the support at which a target counts as walled.
 _WALL_MISFIT = 2.0  # Draws cannot show a wall, so that share's root adds to the misfit with this weight.
 # The scales of components that reach unvisited mass. Neighbours overlap up to d of 10.
@@ -96,7 +97,10 @@ def absorb(
     is_plain = fitting.is_structural(old.transport) and held_out < posterior.options.warmup.near_gaussian
     # Under a sweep, layers that are learnt from draws alone would describe the marginal law.
     layers = "structural" if is_plain or is_swept or len(pilot.x) < _ROWS_FOR_LAYERS else "all"
+    if held_out > _MOVED_ON * (1 + np.sqrt(posterior.d)):
+        posterior.reopen_comparison()
     has_held = held_out < posterior.options.warmup.no_dear_progress * old.misfit()
+    has_held &= len(posterior.comparison.forms) == 1
     if (
         layers == "all"
         and has_held
@@ -261,7 +265,7 @@ def prolong(posterior: Posterior, warmup: Warmup, request: Request, failed: Draw
     """
     options, x = posterior.options.warmup, warmup.transport.forward(warmup.ends)
     posterior.monitor.phase("Warming up further")
-    posterior.comparison = Comparison()
+    posterior.reopen_comparison()
     if failed:
         failed = failed._replace(x=labelled(warmup.transport, failed.x, posterior.rng))
         distances = tails.distances(warmup.transport.whiten(failed))

@@ -120,6 +120,10 @@ class Posterior:
         share = np.clip(options.cheap_work / self.work, options.least_share, 1) if options.frugality else 1
         return int(evaluations * share)
 
+    def reopen_comparison(self) -> None:
+        """Let every way of standardising the effects compete again."""
+        self.comparison = Comparison()
+
     def reseed(self, rng: np.random.Generator) -> None:
         self.rng = rng
         vars(self).pop("warmup_rngs", None)

@@ -13,8 +13,9 @@ from nsh_pymc._transport.transport import Draws, Transport
 
 _WORTH_TRYING = 6e4  # The work of a draw that a sparse form could save, below which its fit takes longer.
 _FITTING_STEPS = 3.0  # What the evaluations in its fits add to each draw.
-_EXACT_ADVANTAGE = 1.5  # A form may cost this much more if it alone holds in a neck that no pilot saw.
-_UNSETTLED_STEPS = 1e3  # If the best form needs more, the chains may be on their way, and none is ruled out.
+# A sparse form may cost this much more, since a short pilot hides how slowly the parameters move without one,
+_SPARSE_ADVANTAGE, _EXACT_ADVANTAGE = 2.0, 3.0  # or this much, if it alone holds in a neck that no pilot saw.
+_UNSETTLED_STEPS = 50  # If the first winner needs more, the chains may be on their way, and no form is out.
 _OUTCLASSED = 2.0  # A ratio of costs that is beyond their error.
 
 
@@ -73,7 +74,7 @@ def _extended(view: View, kinds: Sequence[Kind]) -> View:
 
 
 def _jointly(levels: View, draws: Draws, most_work: float) -> View | None:
-    view = forms.jointly(levels.posterior, draws, most_work)
+    view = forms.jointly(levels.posterior, draws, most_work * (1 if levels.transport else _EXACT_ADVANTAGE))
     return view and _extended(view, [LEVELS])
 
 
@@ -89,14 +90,16 @@ def _cheapest(levels: View, draws: Draws) -> View:
     }
 
     def total(name: str) -> float:
+        is_exact = forms.has_unread_effects(views[name].transport)
         return costs[name].total / (
-            _EXACT_ADVANTAGE if forms.has_unread_effects(views[name].transport) else 1
+            _EXACT_ADVANTAGE if is_exact else _SPARSE_ADVANTAGE if name != "levels" else 1
         )
 
     candidates = posterior.comparison.forms
     for name in candidates:
         with suppress(np.linalg.LinAlgError):
-            if view := makers[name](min(map(total, costs), default=np.inf) - _FITTING_STEPS * posterior.work):
+            least = min((own.total for own in costs.values()), default=np.inf)
+            if view := makers[name](least - _FITTING_STEPS * posterior.work):
                 if len(candidates) == 1 and np.isfinite(_loss(view.draws)):
                     return view
                 views[name], costs[name] = view, forms.cost(view)
@@ -104,9 +107,11 @@ def _cheapest(levels: View, draws: Draws) -> View:
                     return levels
     if not costs or total(best := min(costs, key=total)) == np.inf:
         return levels
-    if costs[best].steps > _UNSETTLED_STEPS:
+    if costs[best].steps > _UNSETTLED_STEPS and not posterior.comparison.winner:
+        posterior.comparison = Comparison(best, candidates)
         return views[best]
-    most_steps = costs["levels"].steps if "levels" in costs else np.inf
+    doubt = 1 if posterior.comparison.winner else _OUTCLASSED  # The first pilot is short.
+    most_steps = doubt * costs["levels"].steps if "levels" in costs else np.inf
     close = {
         name for name in costs if total(name) < _OUTCLASSED * total(best) and costs[name].steps <= most_steps
     }

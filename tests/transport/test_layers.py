@@ -93,7 +93,11 @@ def linearised(posterior, rng):
     }
     slopes = {name: rng.normal(0, 0.1, shape) for name, shape in shapes.items()}
     return Transport(
-        [layer.following(loadings=rng.normal(size=(2, count)), pairs=np.array([[0, 0], [0, 1]]), **slopes)]
+        [
+            layer.following(
+                loadings=rng.normal(size=(2, count)), monomials=np.array([[0, 0, 1], [0, 1, -1]]), **slopes
+            )
+        ]
     )
 
 

@@ -47,9 +47,8 @@ class Family(NamedTuple):
     safe_misfit, warned_misfit
         Given d: the misfit up to which "auto" takes it, and that beyond which it has been seen to get the
         tails wrong with no other sign.
-    least_work, least_cost
-        Bounds on the work of a draw, and on the draws that are worth an independent one. It is not tried if a
-        cheaper family comes near their product.
+    bound
+        The least cost at equal work that it could have. It is not tried if a cheaper family comes near that.
     papers_chain
         Its kernel from fixed settings alone, if it may be unadjusted.
     builds_trees
@@ -61,10 +60,9 @@ class Family(NamedTuple):
     statistics: Callable[[Any], dict[str, Any]]
     safe_misfit: Callable[[int], float]
     warned_misfit: Callable[[int], float]
-    least_work: float
+    bound: Callable[[Pilot], float]
     papers_chain: Callable[[Settings], Kernel] | None = None
     builds_trees: bool = False
-    least_cost: float = 1.0
 
 
 def descend[Move](move: Move, score: Callable[[Move], float], shift: Callable[[Move, int], Move]) -> Move:

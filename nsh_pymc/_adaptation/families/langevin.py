@@ -152,6 +152,6 @@ FAMILY = Family(
     statistics=lambda move: {"step_size": move.step_size, "leapfrog_steps": move.leapfrog_steps},
     safe_misfit=lambda d: _SAFE_MISFIT + _SAFE_MISFIT_ROOT * np.sqrt(d),
     warned_misfit=fixed_length_limit,
-    least_work=work(1, uses_gradient=True),
+    bound=lambda pilot: work(1, uses_gradient=True) + pilot.sunk,
     papers_chain=_papers_chain,
 )

@@ -111,6 +111,6 @@ FAMILY = Family(
     statistics=lambda move: {"coupling": move.coupling, "noise": move.noise},
     safe_misfit=lambda d: _SAFE_MISFIT,
     warned_misfit=gaussian_core_limit,
-    least_work=work(1, uses_gradient=False),
+    bound=lambda pilot: work(1, uses_gradient=False) + pilot.sunk,
     papers_chain=_papers_chain,
 )

@@ -18,5 +18,5 @@ FAMILY = Family(
     statistics=lambda move: {"distance": np.nan},  # A distance that is always 0 would pass for a stuck chain.
     safe_misfit=lambda d: np.inf,
     warned_misfit=lambda d: np.inf,
-    least_work=0.0,
+    bound=lambda pilot: 0.0,
 )

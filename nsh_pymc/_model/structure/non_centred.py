@@ -22,7 +22,7 @@ from nsh_pymc._model.structure.slots import Reader
 
 # The order of a factor that is read. A layer's work grows as its cube, so beyond this a linearised one is
 # quicker, and effects that are not centred have no neck for that to fail in.
-_MOST_ORDER = 16
+_MOST_ORDER = 32
 
 Clients = dict[Any, list[Any]]
 

@@ -19,20 +19,23 @@ _SQUARINGS, _DEGREE = 10, 6  # These give an exponential to twelve digits, for a
 
 @kernel
 def _levelled(log_odds: Any, centre: Any) -> tuple[Any, Any]:
-    """The change in a probability from the centre, over its derivative there; and the derivative of that."""
-    ratio = np.cosh(centre / 2) / np.cosh(log_odds / 2)
-    return 2 * np.sinh((log_odds - centre) / 2) * ratio, ratio * ratio
+    """The change from the centre in a probability's angle, over its derivative there; and its derivative.
+
+    The probability, its root and its complement's root are all smooth in that angle, even at the bounds.
+    """
+    change, unit = np.sinh((log_odds - centre) / 4) / np.cosh((log_odds + centre) / 4), np.cosh(centre / 2)
+    return 4 * unit * np.arctan(change), unit / np.cosh(log_odds / 2)
 
 
 class Slopes(NamedTuple):
     """How a factor changes with the features ``t = loadings @ u``. Its slopes are each (feature, ...).
 
-    u is the coordinates `others` less their `centre`. A coordinate that is `bounded` (1, or else 0) is log
-    odds, and its u follows the value itself, at the same rate in the centre. So it levels off at the bounds.
+    u is the coordinates `others` less their `centre`. One that is `bounded` (1, or else 0) is log odds, and
+    its u levels off at the bounds, as whatever depends on it does.
 
     `outer` and `inner` are of the logarithms of the scales on either side of the factor, and `entries` of
-    what lies below its diagonal. Those three may have rows for only the first features. `shift` has a row for
-    each of the `others`, and then one for the product of each of the `pairs` (pair, 2) of features.
+    what lies below its diagonal. Those three may have rows for only the first features. `shift` has a row
+    for each u, and then one for each of the `monomials` (term, 3) of features, in which -1 stands for a 1.
     """
 
     others: np.ndarray
@@ -42,14 +45,8 @@ class Slopes(NamedTuple):
     outer: np.ndarray
     inner: np.ndarray
     entries: np.ndarray
-    pairs: np.ndarray
+    monomials: np.ndarray
     shift: np.ndarray
-
-    def terms(self, x: np.ndarray) -> np.ndarray:
-        """What the shift is linear in, at points (row, width)."""
-        values = x[:, self.others]
-        u = np.where(self.bounded, _levelled.py_func(values, self.centre)[0], values - self.centre)
-        return np.hstack([u, (u @ self.loadings.T)[:, self.pairs].prod(2)])
 
 
 class Work(NamedTuple):
@@ -82,27 +79,29 @@ def _exponentiate(values: np.ndarray) -> float:
     total = 0.0
     for j in range(values.size):
         total += values[j]
-        small, value = values[j] / 2**_SQUARINGS, 1.0
+        small, rise = abs(values[j]) / 2**_SQUARINGS, 0.0
         for power in range(_DEGREE, 0, -1):
-            value = 1 + value * small * (1 / power)
-        for _ in range(_SQUARINGS):
-            value *= value
-        values[j] = value
+            rise = (1 + rise) * small * (1 / power)
+        for _ in range(_SQUARINGS):  # Of 1 + rise, whose last digits the 1 would round away.
+            rise *= 2 + rise
+        values[j] = 1 + rise if values[j] > 0 else 1 / (1 + rise)
     return total
 
 
 @kernel
 def _condition(layer: "Linearised", z: np.ndarray) -> float:
     """Fill in the scales and the factor, and put the shift in `white`. Return the log-determinant."""
-    slopes, work, count = layer.slopes, layer.scratch, layer.slopes.others.size
+    slopes, work, count, t = layer.slopes, layer.scratch, layer.slopes.others.size, layer.scratch.features
     for k in range(count):
         value, centre = z[slopes.others[k]], slopes.centre[k]
         work.terms[k], work.rates[k] = (
             _levelled(value, centre) if slopes.bounded[k] else (value - centre, 1.0)
         )
-    project(slopes.loadings, work.terms, work.features)
-    for k in range(len(slopes.pairs)):
-        work.terms[count + k] = work.features[slopes.pairs[k, 0]] * work.features[slopes.pairs[k, 1]]
+    project(slopes.loadings, work.terms, t[:-1])
+    t[-1] = 1.0
+    for k in range(len(slopes.monomials)):
+        a, b, c = slopes.monomials[k, 0], slopes.monomials[k, 1], slopes.monomials[k, 2]
+        work.terms[count + k] = t[a] * t[b] * t[c]
     _combine(work.terms, slopes.shift, work.white)
     _combine(work.features, slopes.outer, work.outer)
     _combine(work.features, slopes.inner, work.inner)
@@ -122,18 +121,17 @@ def _add_projections(rows: np.ndarray, vector: np.ndarray, out: np.ndarray) -> N
 def _pass_back(layer: "Linearised", gradient: np.ndarray) -> None:
     """Add to `gradient` what reaches it through the shift and through the features."""
     slopes, work, count = layer.slopes, layer.scratch, layer.slopes.others.size
-    for k in range(len(slopes.pairs)):
-        left, right, along = (
-            slopes.pairs[k, 0],
-            slopes.pairs[k, 1],
-            dot(slopes.shift[count + k], work.white_bar),
-        )
-        work.features_bar[left] += along * work.features[right]
-        work.features_bar[right] += along * work.features[left]
+    t, bar = work.features, work.features_bar
+    for k in range(len(slopes.monomials)):
+        a, b, c = slopes.monomials[k, 0], slopes.monomials[k, 1], slopes.monomials[k, 2]
+        along = dot(slopes.shift[count + k], work.white_bar)
+        bar[a] += along * t[b] * t[c]
+        bar[b] += along * t[a] * t[c]
+        bar[c] += along * t[a] * t[b]
     for k in range(count):
         along = dot(slopes.shift[k], work.white_bar)
-        for feature in range(work.features.size):
-            along += work.features_bar[feature] * slopes.loadings[feature, k]
+        for feature in range(len(slopes.loadings)):
+            along += bar[feature] * slopes.loadings[feature, k]
         gradient[slopes.others[k]] += along * work.rates[k]
 
 
@@ -201,10 +199,17 @@ class Linearised(NamedTuple):
         return f"a linearised sparse factor for {name(self.places)}"
 
 
+def features(slopes: Slopes, x: np.ndarray) -> np.ndarray:
+    """At points (row, width), with a last column of ones."""
+    values = x[:, slopes.others]
+    u = np.where(slopes.bounded, _levelled.py_func(values, slopes.centre)[0], values - slopes.centre)
+    return np.column_stack([u @ slopes.loadings.T, np.ones(len(x))])
+
+
 def still(others: np.ndarray, centre: np.ndarray, bounded: np.ndarray, pattern: Pattern) -> Slopes:
     """Slopes with which nothing changes."""
     n, count = len(pattern.begins), len(others)
-    scales, entries, pairs = np.zeros((0, n)), np.zeros((0, pattern.rows.size - n)), np.zeros((0, 2), int)
+    scales, entries, monomials = np.zeros((0, n)), np.zeros((0, pattern.rows.size - n)), np.zeros((0, 3), int)
     return Slopes(
         others,
         centre,
@@ -213,7 +218,7 @@ def still(others: np.ndarray, centre: np.ndarray, bounded: np.ndarray, pattern: 
         scales,
         scales,
         entries,
-        pairs,
+        monomials,
         np.zeros((count, n)),
     )
 
@@ -222,6 +227,6 @@ def linearised(
     places: np.ndarray, pattern: Pattern, factor: np.ndarray, mean: np.ndarray, slopes: Slopes
 ) -> Linearised:
     n, slopes = len(places), Slopes._make(map(np.ascontiguousarray, slopes))
-    sizes = [len(slopes.loadings)] * 2 + [len(slopes.shift), len(slopes.others), factor.size] + [n] * 6
+    sizes = [len(slopes.loadings) + 1] * 2 + [len(slopes.shift), len(slopes.others), factor.size] + [n] * 6
     log_volume = float(np.log(factor[:n]).sum())
     return Linearised(places, pattern, factor, log_volume, mean, slopes, Work._make(map(np.empty, sizes)))

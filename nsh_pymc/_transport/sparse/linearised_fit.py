@@ -67,8 +67,8 @@ def fit(view: View, found: Sparsity | Block, entry_cost: float) -> Transport:
         def factor_at(x: np.ndarray) -> np.ndarray:
             return factor_of(pattern, semidefinite(pattern, curvature(x)))
 
-    draws = before.whiten(view.draws)
-    mean = draws.x.mean(0)
+    x = before.inverse(x)
+    mean = x.mean(0)
     layer = linearised(
         places,
         pattern,
@@ -77,5 +77,5 @@ def fit(view: View, found: Sparsity | Block, entry_cost: float) -> Transport:
         still(found.others, mean[found.others], view.posterior.is_log_odds[found.others], pattern),
     )
     if len(found.others):
-        layer = slopes.measured(view, before, layer, draws, factor_at, entry_cost)
+        layer = slopes.measured(view, before, layer, x, factor_at, entry_cost)
     return before.then(layer)

@@ -1,20 +1,21 @@
 """How the effects' mean and factor change with the global parameters, by finite differences.
 
-A regression on draws is only the last resort. Its noise, summed over thousands of effects, pins the
+A regression on draws would not do. Its noise, summed over thousands of effects, pins the
 parameters to the range that the draws had already covered.
 """
 
 from collections.abc import Callable
+from functools import partial
+from itertools import combinations_with_replacement as multisets
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, minres, splu
 
 from nsh_pymc._transport.proposal import View
-from nsh_pymc._transport.regression import regress
-from nsh_pymc._transport.sparse.linearised import Linearised
+from nsh_pymc._transport.sparse.linearised import Linearised, features
 from nsh_pymc._transport.sparse.sparsity import NUDGE, spread
-from nsh_pymc._transport.transport import Draws, Transport
+from nsh_pymc._transport.transport import Transport
 
 type Factor = Callable[[np.ndarray], np.ndarray]
 """The entries of the factor at one point."""
@@ -23,10 +24,14 @@ _STEP = 0.5  # In sds of a feature: far above a factor's noise, and well within 
 _PROBES = 4  # Random vectors, whose many coordinates give a trace to about a fifth.
 _LEAST_INFORMATION = 0.2  # A feature with less would slow its parameters by under a fifth.
 _MOST_FEATURES = 16  # Each costs a measurement of the factor, and passes over the effects.
-# A term of the shift is kept if its squared size is this at an sd, and so about 1 at two.
-_LEAST_BEND, _MOST_BENDS = 0.05, 32
+_CURVED = 5, 3  # The first features, in which the shift is quadratic and cubic. That makes thirty terms.
+# A curve is fitted at so many pairs of opposite points, a little wider than the draws, within so many sds.
+_POINTS_A_TERM, _WIDER, _FARTHEST = 1.5, 1.3, 3.5
+_LEAST_CURVE = (
+    0.1  # The mean square of a term at those points, in sds of the effects, that repays its passes.
+)
+_ASCENTS, _LEAST_CURVATURE = 4, 0.5  # White coordinates need few steps, and none is far longer than Newton's.
 _TOLERANCE, _ITERATIONS = 1e-3, 20  # Of a Newton step. A mean can move by many of its own sds.
-_UNEXPLAINED = 0.2  # A regression on a short pilot can explain half of what is only noise.
 _SCALE_PRECISION = 0.1  # The prior's for an outer scale's slope, which the entries fix only up to a constant.
 _OTHER_INFORMATION = 3.0  # What slows the parameters in any case, on the scale of a feature's information.
 _SLOPE_COST = 0.25  # Of an entry's slope, over that of the entry.
@@ -35,7 +40,7 @@ _SLOPE_COST = 0.25  # Of an entry's slope, over that of the entry.
 class _Centre:
     """The white point of a layer at which all is at its mean, and the density around it."""
 
-    def __init__(self, view: View, before: Transport, layer: Linearised, mean: np.ndarray) -> None:
+    def __init__(self, view: View, before: Transport, mean: np.ndarray, layer: Linearised) -> None:
         self._posterior, self._transport = view.posterior, Transport(view.transport + before).then(layer)
         self._places, self._others, self._mean = layer.places, layer.slopes.others, mean
         self.here = self.gradient(np.zeros((1, len(self._others))))
@@ -52,6 +57,18 @@ class _Centre:
         return self._posterior.evaluate(self._transport, self.points(moves, effects)).gradient[
             :, self._places
         ]
+
+    def modes(self, moves: np.ndarray) -> np.ndarray:
+        """The white effects at which the gradient is again as at the centre, by steepest ascent."""
+        effects = np.zeros((len(moves), len(self._places)))
+        for _ in range(_ASCENTS):
+            pulls = self.gradient(moves, effects) - self.here
+            units = pulls / (np.linalg.norm(pulls, axis=1, keepdims=True) + np.finfo(float).tiny)
+            falls = pulls + self.here - self.gradient(moves, effects + NUDGE * units)
+            effects += pulls / np.maximum(np.vecdot(falls, units) / NUDGE, _LEAST_CURVATURE)[:, None]
+            if np.mean(np.vecdot(pulls, pulls)) < 1:
+                break
+        return effects
 
     def newton(self, pulls: np.ndarray) -> np.ndarray:
         """The steps of the white effects that balance these changes in their gradient, by MINRES (Paige and
@@ -107,49 +124,55 @@ def _with_scales(layer: Linearised, factors: np.ndarray, sd: np.ndarray, entry_c
     return layer.following(outer=outer, inner=both - outer, entries=change[:count] / sd[rows])
 
 
-def _with_bends(centre: _Centre, layer: Linearised, directions: np.ndarray) -> Linearised:
-    """With terms of the shift for the products of features that matter, by second differences."""
-    pairs = np.transpose(np.triu_indices(len(directions)))
-    features = np.eye(len(directions))[pairs].sum(1)
-    features /= np.linalg.norm(features, axis=1, keepdims=True)
-    moves = features @ directions
-    pulls = (centre.gradient(moves) + centre.gradient(-moves)) / 2 - centre.here
-    pulls = np.linalg.solve(features[:, pairs].prod(2), pulls)
-    sizes = np.nan_to_num(np.vecdot(pulls, pulls), posinf=0)
-    if not len(kept := np.argsort(-sizes)[: min((sizes > _LEAST_BEND).sum(), _MOST_BENDS)]):
-        return layer
-    return layer.following(
-        pairs=pairs[kept], shift=np.vstack([layer.slopes.shift, centre.newton(pulls[kept])])
+def _monomials(count: int) -> np.ndarray:
+    """Those of the first features that a shift may have."""
+    degrees = enumerate((_CURVED[0], *_CURVED), 1)
+    return np.array(
+        [
+            own + (-1,) * (3 - len(own))
+            for degree, most in degrees
+            for own in multisets(range(min(count, most)), degree)
+        ]
     )
 
 
-def _corrected(layer: Linearised, draws: Draws) -> Linearised:
-    """With its shift regressed on the draws, if that explains most of its error.
+def _with_curves(
+    centre: _Centre, layer: Linearised, directions: np.ndarray, rng: np.random.Generator
+) -> Linearised:
+    """With a polynomial in the shift, which keeps the effects at their conditional mode far from the centre.
 
-    The mean is then too curved for its derivatives to describe. A Newton step from each draw estimates it.
+    The tails depend on this, since a mode that has moved by some sds is a narrow, curved ridge.
     """
-    slopes, white = layer.slopes, Transport([layer]).whiten(draws)
-    terms, errors = slopes.terms(draws.x), (white.moving + white.gradient)[:, layer.places]
-    change = regress(terms, errors)[1]
-    is_explained = (errors - terms @ change).var(0).sum() < _UNEXPLAINED * errors.var(0).sum()
-    return layer.following(shift=slopes.shift + change) if is_explained else layer
+    monomials, directions = _monomials(len(directions)), directions[: _CURVED[0]]
+    design = _WIDER * rng.standard_normal((int(_POINTS_A_TERM * len(monomials)), len(directions)))
+    design *= np.minimum(_FARTHEST / np.linalg.norm(design, axis=1, keepdims=True), 1)
+    moves = np.vstack([design, -design]) @ directions
+    terms, modes = features(layer.slopes, centre.points(moves))[:, monomials].prod(2), centre.modes(moves)
+    is_found = np.isfinite(modes).all(1)
+    terms, modes = terms[is_found], modes[is_found]
+    curves = np.linalg.lstsq(terms, modes)[0]
+    is_kept = np.vecdot(curves, curves) * np.sum(terms**2, axis=0) > _LEAST_CURVE * len(terms)
+    if not is_kept.any():
+        return layer
+    curves = np.linalg.lstsq(terms[:, is_kept], modes)[0]
+    return layer.following(monomials=monomials[is_kept], shift=np.vstack([layer.slopes.shift, curves]))
 
 
 def measured(
-    view: View, before: Transport, layer: Linearised, draws: Draws, factor_at: Factor, entry_cost: float
+    view: View, before: Transport, layer: Linearised, x: np.ndarray, factor_at: Factor, entry_cost: float
 ) -> Linearised:
-    """A layer with its slopes. It comes after the view's and those `before` it, in which the `draws` are."""
-    x = draws.x
+    """A layer with its slopes. It follows the view's and those `before` it, in which the draws are `x`."""
     u, mean = x[:, layer.slopes.others], x.mean(0)
-    centre, nudges = _Centre(view, before, layer, mean), NUDGE * spread(u)
+    around = partial(_Centre, view, before, mean)
+    centre, nudges = around(layer), NUDGE * spread(u)
     layer = layer.following(
         shift=centre.newton((centre.gradient(np.diag(nudges)) - centre.here) / nudges[:, None])
     )
-    directions, information = _features(_Centre(view, before, layer, mean), u, view.posterior.rng)
+    directions, information = _features(around(layer), u, view.posterior.rng)
     loadings = np.linalg.pinv(directions / spread(u)).T / spread(u)
     layer, directions = layer.following(loadings=loadings[:_MOST_FEATURES]), directions[:_MOST_FEATURES]
     if len(moves := _STEP * directions[information[:_MOST_FEATURES] > _LEAST_INFORMATION]):
         points = before.then(layer).forward(centre.points(np.pad(moves, [(1, 0), (0, 0)])))
         if np.isfinite(factors := np.array([*map(factor_at, points)])).all():
             layer = _with_scales(layer, factors, spread(x[:, layer.places]), entry_cost)
-    return _corrected(_with_bends(_Centre(view, before, layer, mean), layer, directions), draws)
+    return _with_curves(around(layer), layer, directions, view.posterior.rng)

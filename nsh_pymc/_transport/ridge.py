@@ -20,6 +20,7 @@ from nsh_pymc._transport.transport import Draws, Transport
 
 _MOST_COORDINATES = 64  # A knot costs d gradients, and the layer d² products, or about 5 µs at this d.
 _TRIED = 3  # Drivers.
+_BENEFIT_OF_DOUBT, _SMALL = 8.0, 5  # In the chi-square that a pair must show, up to this many coordinates.
 _FIRST_STEP, _GROWTH, _MOST_STEPS = 0.4, 1.1, 30  # In sds of the draws, for each way. They reach 65 sds.
 _LOWEST = 12.0  # The fall in log density at which a trace ends. A long ridge holds mass though it is low.
 _ITERATIONS, _CONVERGED = 8, 1e-2  # Of Newton's method; and the squared distance, in sds, at which it stops.
@@ -184,7 +185,9 @@ def propose(view: View) -> Iterator[Proposal]:
         or posterior.width > min(posterior.d, _MOST_COORDINATES) + 1
     ):
         return
-    evidence = np.maximum(dependence.screen(view, np.arange(posterior.d)), 0)
+    # A ridge that the draws have hardly entered shows only faintly, and a small model is quickly traced.
+    evidence = dependence.screen(view, np.arange(posterior.d)) + _BENEFIT_OF_DOUBT * (posterior.d <= _SMALL)
+    evidence = np.maximum(evidence, 0)
     strength = evidence.sum(0) + evidence.sum(1)
     for driver in np.argsort(-strength)[:_TRIED].tolist():
         if strength[driver] > 0 and driver not in posterior.traced and posterior.options.layers.ridge:

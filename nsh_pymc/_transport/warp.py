@@ -17,6 +17,9 @@ _BINS = 14  # Of the draws, at even steps of their normal scores.
 _BEYOND = 3  # The draws outside the outermost bins.
 _DEGREE = 4  # The highest of the polynomial. The first degree is skew, and the second is the tails' weight.
 _EVIDENCE = 3.0  # The chi-square that each degree must save, beside that for the choice among coordinates.
+# Minus a coordinate's covariance with its gradient is 1 (Stein 1981), unless its density ends at a boundary.
+_STEIN = 0.6
+_MOST_SQUEEZE = 4.0  # Of T' there. A uniform law's boundaries then lie just beyond two sds.
 
 
 class Warp(NamedTuple):
@@ -112,6 +115,9 @@ def propose(view: View) -> Iterator[Proposal]:
 
     Their errors are independent, with known variance however heavy the tails, so a chi-square chooses each
     coordinate's degree. A coordinate of degree 0 is left alone.
+
+    At a hard boundary the quantiles close up just as in a light tail, but the gradient does not grow. A warp
+    that squeezed there would put the gap between the last draw and the boundary beyond the chains' reach.
     """
     x = view.draws.moving
     design = _design(len(x))
@@ -124,5 +130,9 @@ def propose(view: View) -> Iterator[Proposal]:
     if chosen.size:
         degrees = 1 + saved[chosen].argmax(1)
         log_slope = (terms[chosen] * (np.arange(_DEGREE + 1) <= degrees[:, None])) @ design.at_knots
+        if view.posterior.has_gradient:
+            is_walled = -np.mean((x - x.mean(0)) * view.draws.gradient, axis=0)[chosen, None] < _STEIN
+            least = log_slope[:, [KNOTS // 2]] - np.log(_MOST_SQUEEZE)
+            log_slope = np.where(is_walled, np.maximum(log_slope, least), log_slope)
         layer = warp(chosen, design.span, ordered[chosen, len(x) // 2], log_slope)
         yield Proposal((layer,), degrees.sum())

@@ -5,16 +5,14 @@ tightly pinned by the others are eliminated first, nearly every entry of the fac
 pivoted, incomplete Cholesky factor of Harbrecht, Peters and Schneider (2012).
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from nsh_pymc._transport.sparse.pattern import Pattern, pattern_of
-from nsh_pymc._transport.sparse.sparsity import NUDGE, Gradient, evenly
+from nsh_pymc._transport.sparse.sparsity import NUDGE, Gradient
 
-_CURVATURE_GRADIENTS = 512  # A mean curvature takes as many points as these allow, or else the mean point.
 _LEAST_EIGENVALUE = 1e-9  # Of a matrix with a unit diagonal: about the error of its finite differences.
 _NEGLIGIBLE = 1e-5  # An entry that removes less Fisher divergence repays its arithmetic in no model.
 _OTHER_DIVERGENCE = 20.0  # What a good transport of many effects leaves in any case.
@@ -75,13 +73,11 @@ def _paying(root: np.ndarray, entry_cost: float) -> Pattern:
 def factor(
     gradient: Gradient, places: np.ndarray, sd: np.ndarray, x: np.ndarray, entry_cost: float
 ) -> tuple[np.ndarray, Pattern, np.ndarray]:
-    """The effects in their order of elimination, and the pattern and entries of a factor near draws `x`.
+    """The effects in their order of elimination, and the pattern and entries of their factor at a point.
 
     Each entry adds the share `entry_cost` to the time of a leapfrog step.
     """
-    count = _CURVATURE_GRADIENTS // len(places)
-    points = evenly(x, count) if count > 1 else x.mean(0)[None]
-    root = _root(np.mean([*map(partial(_precision, gradient, places, sd), points)], axis=0))
+    root = _root(_precision(gradient, places, sd, x))
     marginal = np.linalg.norm(linalg.lapack.dtrtri(root, lower=True)[0], axis=0)
     root *= marginal[:, None]
     root, order, rank, _ = linalg.lapack.dpstrf(root @ root.T, lower=True)

@@ -11,7 +11,7 @@ from nsh_pymc._transport.sparse import dense, slopes
 from nsh_pymc._transport.sparse.cholesky import factor_of, semidefinite
 from nsh_pymc._transport.sparse.dense import Block
 from nsh_pymc._transport.sparse.linearised import linearised, still
-from nsh_pymc._transport.sparse.sparsity import Sparsity, evenly, roles, sparsity_at, spread
+from nsh_pymc._transport.sparse.sparsity import Sparsity, roles, sparsity_at, spread
 from nsh_pymc._transport.transport import Transport
 
 _MOST_DENSE = 2048  # Effects. A dense matrix of more takes seconds to factor.
@@ -50,23 +50,23 @@ def _constraints(found: Sparsity, curvature: np.ndarray, d: int) -> Transport:
 
 
 def fit(view: View, found: Sparsity | Block, entry_cost: float) -> Transport:
-    """The factor is that of the mean curvature. Each entry adds the share `entry_cost` to a step's time."""
+    """The factor is that at the draws' mean. Each entry adds the share `entry_cost` to a step's time."""
     x, places, gradient = view.draws.x, found.places, partial(_gradient, view)
     sd, before = spread(x), Transport()
     if isinstance(found, Block):
-        places, pattern, factor = dense.factor(gradient, places, sd, x, entry_cost)
+        places, pattern, factor = dense.factor(gradient, places, sd, x.mean(0), entry_cost)
         factor_at: slopes.Factor = partial(dense.factor_at, gradient, places, pattern, sd)
     else:
-        pattern, curvature = (
-            found.pattern,
-            partial(found.curvature, lambda x: gradient(x)[:, places], sd=sd[places]),
-        )
-        precision = semidefinite(pattern, np.mean([*map(curvature, evenly(x, found.affordable))], axis=0))
-        before, factor = _constraints(found, precision, view.posterior.d), factor_of(pattern, precision)
+        pattern = found.pattern
+
+        def precision_at(x: np.ndarray) -> np.ndarray:
+            return semidefinite(pattern, found.curvature(lambda x: gradient(x)[:, places], x, sd[places]))
 
         def factor_at(x: np.ndarray) -> np.ndarray:
-            return factor_of(pattern, semidefinite(pattern, curvature(x)))
+            return factor_of(pattern, precision_at(x))
 
+        precision = precision_at(x.mean(0))
+        before, factor = _constraints(found, precision, view.posterior.d), factor_of(pattern, precision)
     x = before.inverse(x)
     mean = x.mean(0)
     layer = linearised(

@@ -20,7 +20,7 @@ from nsh_pymc._transport.transport import Transport
 type Factor = Callable[[np.ndarray], np.ndarray]
 """The entries of the factor at one point."""
 
-_STEP = 0.5  # In sds of a feature: far above a factor's noise, and well within the draws.
+_STEP = 0.25  # In sds of a feature: far above a factor's noise, and well within the draws.
 _PROBES = 4  # Random vectors, whose many coordinates give a trace to about a fifth.
 _LEAST_INFORMATION = 0.2  # A feature with less would slow its parameters by under a fifth.
 _MOST_FEATURES = 16  # Each costs a measurement of the factor, and passes over the effects.
@@ -103,16 +103,18 @@ def _features(centre: _Centre, u: np.ndarray, rng: np.random.Generator) -> tuple
 
 
 def _with_scales(layer: Linearised, factors: np.ndarray, sd: np.ndarray, entry_cost: float) -> Linearised:
-    """From the `factors` at the centre, and a step from it along each feature.
+    """From the `factors` a step from the centre along each feature.
 
     Scales on either side explain what they can of the entries' change, by least squares. They cost little,
     and stay true further out. The entries get slopes of their own for as many features as repay them.
     """
     n, pattern = len(layer.places), layer.pattern
     rows, columns = pattern.rows[n:].astype(int), pattern.columns[n:].astype(int)
-    both = np.log(factors[1:, :n] / factors[0, :n]) / _STEP
-    entries = factors[:, n:] * factors[:, columns] / layer.factor[columns]
-    change, weights = (entries[1:] - entries[0]) * sd[rows] / _STEP, layer.factor[n:] * sd[rows]
+    both = np.log(factors[:, :n] / layer.factor[:n]) / _STEP
+    change = (
+        (factors[:, n:] * factors[:, columns] / layer.factor[columns] - layer.factor[n:]) * sd[rows] / _STEP
+    )
+    weights = layer.factor[n:] * sd[rows]
     positions = np.tile(np.arange(len(rows)), 2), np.append(columns, rows)
     design = sparse.csc_array((np.append(weights, -weights), positions), shape=(len(rows), n))
     normal = (design.T @ design + _SCALE_PRECISION * sparse.eye_array(n)).tocsc()
@@ -172,7 +174,7 @@ def measured(
     loadings = np.linalg.pinv(directions / spread(u)).T / spread(u)
     layer, directions = layer.following(loadings=loadings[:_MOST_FEATURES]), directions[:_MOST_FEATURES]
     if len(moves := _STEP * directions[information[:_MOST_FEATURES] > _LEAST_INFORMATION]):
-        points = before.then(layer).forward(centre.points(np.pad(moves, [(1, 0), (0, 0)])))
+        points = before.then(layer).forward(centre.points(moves))
         if np.isfinite(factors := np.array([*map(factor_at, points)])).all():
             layer = _with_scales(layer, factors, spread(x[:, layer.places]), entry_cost)
     return _with_curves(around(layer), layer, directions, view.posterior.rng)

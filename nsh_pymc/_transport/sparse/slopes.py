@@ -25,12 +25,16 @@ _PROBES = 4  # Random vectors, whose many coordinates give a trace to about a fi
 _LEAST_INFORMATION = 0.2  # A feature with less would slow its parameters by under a fifth.
 _MOST_FEATURES = 16  # Each costs a measurement of the factor, and passes over the effects.
 _CURVED = 5, 3  # The first features, in which the shift is quadratic and cubic. That makes thirty terms.
-# A curve is fitted at so many pairs of opposite points, a little wider than the draws, within so many sds.
-_POINTS_A_TERM, _WIDER, _FARTHEST = 1.5, 1.3, 3.5
+# A curve is fitted along so many lines through the centre, at this many sds on either side and at half that.
+_LINES_A_TERM, _RADIUS = 1.5, 3.0
 _LEAST_CURVE = (
     0.1  # The mean square of a term at those points, in sds of the effects, that repays its passes.
 )
-_ASCENTS, _LEAST_CURVATURE = 4, 0.5  # White coordinates need few steps, and none is far longer than Newton's.
+_ASCENTS, _LEAST_CURVATURE = (
+    12,
+    0.02,
+)  # White coordinates need few steps, and no step need be fifty times its gradient.
+_CONVERGED = 0.1  # The squared gradient at which a mode is near, even where the white density is flat.
 _TOLERANCE, _ITERATIONS = 1e-3, 20  # Of a Newton step. A mean can move by many of its own sds.
 _SCALE_PRECISION = 0.1  # The prior's for an outer scale's slope, which the entries fix only up to a constant.
 _OTHER_INFORMATION = 3.0  # What slows the parameters in any case, on the scale of a feature's information.
@@ -58,16 +62,23 @@ class _Centre:
             :, self._places
         ]
 
-    def modes(self, moves: np.ndarray) -> np.ndarray:
-        """The white effects at which the gradient is again as at the centre, by steepest ascent."""
-        effects = np.zeros((len(moves), len(self._places)))
+    def modes(self, moves: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+        """The white effects at which the gradient is again as at the centre, by conjugate gradients.
+
+        Each direction is made conjugate to the last by the Hessian itself (Daniel 1967).
+        """
+        effects, rows = guesses.copy(), np.arange(len(moves))
+        units, falls = np.zeros((2, *effects.shape))
         for _ in range(_ASCENTS):
-            pulls = self.gradient(moves, effects) - self.here
-            units = pulls / (np.linalg.norm(pulls, axis=1, keepdims=True) + np.finfo(float).tiny)
-            falls = pulls + self.here - self.gradient(moves, effects + NUDGE * units)
-            effects += pulls / np.maximum(np.vecdot(falls, units) / NUDGE, _LEAST_CURVATURE)[:, None]
-            if np.mean(np.vecdot(pulls, pulls)) < 1:
+            pulls = self.gradient(moves[rows], effects[rows]) - self.here
+            units = pulls - units * np.vecdot(pulls, falls)[:, None]
+            units /= np.linalg.norm(units, axis=1, keepdims=True) + np.finfo(float).tiny
+            falls = (pulls + self.here - self.gradient(moves[rows], effects[rows] + NUDGE * units)) / NUDGE
+            curvatures = np.maximum(np.vecdot(falls, units), _LEAST_CURVATURE)[:, None]
+            effects[rows] += units * np.vecdot(pulls, units)[:, None] / curvatures
+            if not (is_far := np.vecdot(pulls, pulls) > _CONVERGED).any():
                 break
+            rows, units, falls = rows[is_far], units[is_far], (falls / curvatures)[is_far]
         return effects
 
     def newton(self, pulls: np.ndarray) -> np.ndarray:
@@ -146,10 +157,12 @@ def _with_curves(
     The tails depend on this, since a mode that has moved by some sds is a narrow, curved ridge.
     """
     monomials, directions = _monomials(len(directions)), directions[: _CURVED[0]]
-    design = _WIDER * rng.standard_normal((int(_POINTS_A_TERM * len(monomials)), len(directions)))
-    design *= np.minimum(_FARTHEST / np.linalg.norm(design, axis=1, keepdims=True), 1)
+    design = rng.standard_normal((int(_LINES_A_TERM * len(monomials)), len(directions)))
+    design *= _RADIUS / np.linalg.norm(design, axis=1, keepdims=True)
     moves = np.vstack([design, -design]) @ directions
-    terms, modes = features(layer.slopes, centre.points(moves))[:, monomials].prod(2), centre.modes(moves)
+    halfway = centre.modes(moves / 2, np.zeros((len(moves), len(layer.places))))
+    modes = np.vstack([halfway, centre.modes(moves, 4 * np.nan_to_num(halfway))])  # They move as the square.
+    terms = features(layer.slopes, centre.points(np.vstack([moves / 2, moves])))[:, monomials].prod(2)
     is_found = np.isfinite(modes).all(1)
     terms, modes = terms[is_found], modes[is_found]
     curves = np.linalg.lstsq(terms, modes)[0]

@@ -13,9 +13,6 @@ from nsh_pymc._transport.proposal import View
 from nsh_pymc._transport.sparse.sparsity import spread
 from nsh_pymc._transport.transport import Draws, Transport
 
-EARLY_WIDENING, WIDENING, WALLED_WIDENING = 10.0, 2.0, 1.0
-"""How far gradients may widen a fit beyond its draws: much before these have mixed, and not at a wall."""
-
 _TRUSTED_LAPLACE = 0.5  # Below this misfit, the curvature at a mode can beat a covariance from draws alone.
 # The weight that is shared evenly. A component that the chains happened to miss would otherwise lose its own
 # mode to a neighbour, whose chains cannot jump out of it.

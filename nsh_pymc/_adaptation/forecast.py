@@ -8,6 +8,7 @@ import numpy as np
 
 from nsh_pymc._adaptation import closed_form, warmup_chains
 from nsh_pymc._adaptation.chains import Trace, new_trace, run, schedule
+from nsh_pymc._adaptation.independent import resampled
 from nsh_pymc._adaptation.scores import Scores, powers_of
 from nsh_pymc._adaptation.settings import Settings
 from nsh_pymc._adaptation.warmup import Warmup
@@ -142,12 +143,7 @@ class Pilot:
         count = max(_PROBE_NUMBERS // (powers.shape[2] - d or d), _LEAST_PROBES)
         count = WARMUP_CHAINS * (max(posterior.afforded(count), _LEAST_DEAR_PROBES) // WARMUP_CHAINS)
         emphasis = 1 + (powers[0, :, :d] ** 2).max(1)
-        marks = (np.arange(count) + 0.5) / count * emphasis.sum()
-        rows = (
-            np.minimum(np.searchsorted(np.cumsum(emphasis), marks), len(x) - 1)
-            .reshape(-1, WARMUP_CHAINS)
-            .T.ravel()
-        )
+        rows = resampled(emphasis, count).reshape(-1, WARMUP_CHAINS).T.ravel()
         self._starts, self._share = self.white.rows(rows), 1 / emphasis[rows]
         self._before = powers[:, rows] - self._means[:, None]
         self._forecasts: dict[tuple[type, Kernel], Forecast] = {}

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from nsh_pymc._adaptation import fitting, laplace, warmup_chains
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._transport import forms
+from nsh_pymc._transport.affine_fit import WIDENING
 from nsh_pymc._transport.transport import Draws, Transport
 
 _DRAWS = 200  # As many as the second window has, which give a misfit to a tenth.
@@ -26,10 +27,9 @@ def from_fit(posterior: Posterior, transport: Transport, point: np.ndarray) -> D
     return warmup_chains.in_model(posterior, transport, z)
 
 
-def _resampled(white: Draws) -> np.ndarray:
-    """The rows of such draws that systematic resampling keeps (Kitagawa 1996)."""
-    weights = softmax(white.logp + np.vecdot(white.moving, white.moving) / 2)
-    marks = (np.arange(len(weights)) + 0.5) / len(weights)
+def resampled(weights: np.ndarray, count: int) -> np.ndarray:
+    """The rows that systematic resampling keeps (Kitagawa 1996)."""
+    marks = (np.arange(count) + 0.5) / count * weights.sum()
     return np.minimum(np.searchsorted(weights.cumsum(), marks), len(weights) - 1)
 
 
@@ -45,10 +45,10 @@ def fitted(
     layers = "structural" if reparametrize and not forms.is_sparse(transport) else "keep"
     for most in _REFITTED_MISFIT, near_gaussian:
         white = transport.whiten(drawn)
-        rows = _resampled(white)
+        rows = resampled(softmax(white.logp + np.vecdot(white.moving, white.moving) / 2), len(white.x))
         if (held_out := max(fitting.misfit(white), fitting.misfit(white.rows(rows)))) > most:
             break
-        transport, white = fitting.refit(posterior, drawn, transport, fitting.WIDENING, layers=layers)
+        transport, white = fitting.refit(posterior, drawn, transport, WIDENING, layers=layers)
         if fitting.misfit(white) > near_gaussian:
             break
         if held_out <= near_gaussian:

@@ -5,11 +5,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nsh_pymc._adaptation import independent, laplace, modes, warmup_chains
-from nsh_pymc._adaptation.fitting import EARLY_WIDENING, is_dear, misfit, refit
+from nsh_pymc._adaptation.fitting import is_dear, misfit, refit
 from nsh_pymc._adaptation.laplace import Mode
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport.affine import Affine, identity
+from nsh_pymc._transport.affine_fit import EARLY_WIDENING
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.transport import Draws, Transport, join
 

@@ -11,6 +11,7 @@ from nsh_pymc._adaptation.initialisation import margin
 from nsh_pymc._adaptation.modes import profile
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Posterior
 from nsh_pymc._transport.affine import affine
+from nsh_pymc._transport.affine_fit import WIDENING
 from nsh_pymc._transport.mixture import mixture
 from nsh_pymc._transport.transport import Draws, Transport
 
@@ -46,5 +47,5 @@ def separated(posterior: Posterior, pilot: Draws, layers: Transport) -> tuple[Tr
     for label in range(count):
         own = pilot.rows(pilot.x[:, -1] == label)
         first = affine(own.moving.mean(0), own.moving.std(0))
-        fits.append(fitting.fit_affine(posterior, own, first, "auto", fitting.WIDENING))
+        fits.append(fitting.fit_affine(posterior, own, first, "auto", WIDENING))
     return Transport([mixture(fits, np.ones(count))]), pilot

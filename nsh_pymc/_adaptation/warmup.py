@@ -10,6 +10,7 @@ from nsh_pymc._adaptation.separation import separated
 from nsh_pymc._posterior.posterior import WARMUP_CHAINS, Context, Posterior
 from nsh_pymc._transport import forms
 from nsh_pymc._transport.affine import Affine
+from nsh_pymc._transport.affine_fit import EARLY_WIDENING, WALLED_WIDENING, WIDENING
 from nsh_pymc._transport.mixture import components, labelled, mixture
 from nsh_pymc._transport.transport import Draws, Transport, join
 
@@ -73,7 +74,7 @@ class Warmup(NamedTuple):
 
     @property
     def widening(self) -> float:
-        return fitting.WALLED_WIDENING if self.is_walled else fitting.WIDENING
+        return WALLED_WIDENING if self.is_walled else WIDENING
 
     @property
     def ends(self) -> np.ndarray:
@@ -108,7 +109,7 @@ def absorb(
         and fitting.is_dear(posterior, old.transport)
     ):
         layers = "learnt"  # Measuring a sparse factor again can cost more than the window did.
-    widening = fitting.EARLY_WIDENING if early else old.widening
+    widening = EARLY_WIDENING if early else old.widening
     may_be_sparse = posterior.may_be_sparse and (forms.is_sparse(old.transport) or not is_plain)
     transport, white = fitting.refit(
         posterior, pilot, old.transport, widening, "auto", layers if reparametrize else "keep", may_be_sparse

@@ -4,9 +4,14 @@ import numpy as np
 
 from nsh_pymc._transport.affine import Affine, affine
 
+HELD_OUT = 0.25
+"""The share of the draws on which a fit is judged."""
+
+EARLY_WIDENING, WIDENING, WALLED_WIDENING = 10.0, 2.0, 1.0
+"""How far gradients may widen a fit beyond its draws: much before these have mixed, and not at a wall."""
+
 _ALWAYS_DENSE = 32  # Up to this many coordinates, a dense fit costs less than the call of a density.
 _LOW_RANK = 32  # The rank that "low_rank" allows, and the first that "auto" tries.
-_HELD_OUT = 0.25  # The share of draws on which directions are judged.
 _NEGLIGIBLE_DIVERGENCE = 0.05  # Less than this adds no leapfrog step.
 # The time of a leapfrog step for each coordinate, and for each number of the basis, in numbers of data read.
 STEP_WORK, BASIS_WORK = 10.0, 0.4
@@ -52,7 +57,7 @@ def _paying_directions(x: np.ndarray, gradient: np.ndarray, work: int, most: int
     Steps are taken to grow as the root of the remaining Fisher divergence, and the time of one step as the
     size of the model, `work`, plus the arithmetic of the fit.
     """
-    d, split = x.shape[1], int(len(x) * (1 - _HELD_OUT))
+    d, split = x.shape[1], int(len(x) * (1 - HELD_OUT))
     divergence = (x + gradient)[split:].var(0).sum()
     if divergence < _NEGLIGIBLE_DIVERGENCE:
         return np.zeros((0, d))

@@ -1,4 +1,4 @@
-"""The choice among the ways to standardise a model's effects, by their cost at equal work.
+"""The ways to standardise a model's effects, and their cost at equal work.
 
 The cheapest form gives each level of the hierarchy a layer of its own, and leaves what couples the effects to
 the affine fit. The others take that out with a sparse factor: a linearised one after the levels, or a joint
@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nsh_pymc._transport.affine import Affine, identity
-from nsh_pymc._transport.affine_fit import BASIS_WORK, STEP_WORK, from_gradients
+from nsh_pymc._transport.affine_fit import BASIS_WORK, HELD_OUT, STEP_WORK, WIDENING, from_gradients
 from nsh_pymc._transport.conditional import Conditional
 from nsh_pymc._transport.effects import Prior
 from nsh_pymc._transport.layer import Layer
@@ -30,8 +30,6 @@ _WORTH_CLIMBING = 5e3  # The work of a step below which a whole search takes les
 # Warm-up measures and factors a dense block about this many times, for the sake of this many draws.
 _MEASUREMENTS, _DRAWS = 12, 4000
 _FACTOR_WORK = 0.1  # Of a dense factorisation, over its order cubed.
-_HELD_OUT = 0.25  # The share of the draws on which a form is judged.
-_WIDENING = 2.0  # As warm-up allows to chains that have mixed.
 
 
 def is_structural(layer: Layer) -> bool:
@@ -109,13 +107,13 @@ def cost(view: View) -> Cost:
     empirical. It errs against a poor fit, whose short pilot hides how slowly its hyperparameters move.
     """
     posterior, transport, draws = view
-    split = int(len(draws.x) * (1 - _HELD_OUT))
+    split = int(len(draws.x) * (1 - HELD_OUT))
     if not np.isfinite(draws.x.sum() + draws.gradient.sum()):
         return Cost(np.inf, np.inf)
     own, fit, step = draws.rows(slice(split)), identity(posterior.d), int(work(posterior, transport))
-    fit = from_gradients(own.moving, own.gradient, fit, "auto", step, _WIDENING)
+    fit = from_gradients(own.moving, own.gradient, fit, "auto", step, WIDENING)
     if 0 < 2 * len(fit.stretch) <= posterior.d:  # Its directions have spoilt its scales, which it now mends.
-        fit = from_gradients(own.moving, own.gradient, fit, "auto", step, _WIDENING)
+        fit = from_gradients(own.moving, own.gradient, fit, "auto", step, WIDENING)
     white = Transport([fit]).whiten(draws.rows(slice(split, None)))
     z, gradient = white.moving - white.moving.mean(0), white.gradient - white.gradient.mean(0)
     divergences = np.mean((z + gradient) ** 2, axis=0)

@@ -79,6 +79,8 @@ class LayerOptions:
     """Standardise coupled effects by a sparse factor of their Hessian, where that costs less."""
     ridge: bool = True
     """Trace a ridge from the density, beyond where any draw has been."""
+    scans: bool = True
+    """Warp a coordinate that has a cliff by its density along a line, and not by its draws."""
 
 
 @dataclass(frozen=True)

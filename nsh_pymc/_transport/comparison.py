@@ -14,12 +14,15 @@ _WORTH_TRYING = 6e4  # The work of a draw that a sparse form could save, below w
 _FITTING_STEPS = 3.0  # What the evaluations in its fits add to each draw.
 # A sparse form may cost this much more, since a short pilot hides how slowly the parameters move without one,
 _SPARSE_ADVANTAGE, _EXACT_ADVANTAGE = 2.0, 3.0  # or this much, if it alone holds in a neck that no pilot saw.
-_UNSETTLED_STEPS = 50  # If the first winner needs more, the chains may still be on their way.
+_FITS_STEPS = 50  # A form that needs more fits poorly, or else the chains are still on their way.
 _OUTCLASSED = 2.0  # A ratio of costs that is beyond their error.
 
 
-def _advantage(view: View) -> float:
-    return _EXACT_ADVANTAGE if forms.has_unread_effects(view.transport) else _SPARSE_ADVANTAGE
+def _total(name: str, view: View, cost: Cost) -> float:
+    """A sparse form has no advantage unless it fits."""
+    if name == "levels" or cost.steps > _FITS_STEPS:
+        return cost.total
+    return cost.total / (_EXACT_ADVANTAGE if forms.has_unread_effects(view.transport) else _SPARSE_ADVANTAGE)
 
 
 def _next(last: Comparison, totals: dict[str, float], costs: dict[str, Cost]) -> Comparison:
@@ -29,7 +32,7 @@ def _next(last: Comparison, totals: dict[str, float], costs: dict[str, Cost]) ->
     running. But the first pilot is short, and a linearised factor may yet fail in a neck.
     """
     best = min(totals, key=totals.__getitem__)
-    if not last.winner and costs[best].steps > _UNSETTLED_STEPS:
+    if not last.winner and costs[best].steps > _FITS_STEPS:
         return Comparison(best, last.forms)
     if best == last.winner != "linearised":
         return Comparison(best, (best,))
@@ -68,10 +71,7 @@ def cheapest(levels: View, draws: Draws, with_levels: Callable[[View], View]) ->
                 views[name], costs[name] = view, forms.cost(view)
                 if name == "levels" and costs[name].total - costs[name].work < _WORTH_TRYING:
                     return levels
-    totals = {
-        name: cost.total / (1 if name == "levels" else _advantage(views[name]))
-        for name, cost in costs.items()
-    }
+    totals = {name: _total(name, views[name], cost) for name, cost in costs.items()}
     if min(totals.values(), default=np.inf) == np.inf:
         return levels
     posterior.comparison = _next(posterior.comparison, totals, costs)

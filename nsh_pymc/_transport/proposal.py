@@ -15,10 +15,14 @@ AUTOCORRELATION = 2.5
 
 
 class Proposal(NamedTuple):
-    """Some layers, and the number of `parameters` that were fitted to the draws for them."""
+    """Some layers, and the number of `parameters` that were fitted to the draws for them.
+
+    If it `is_judged` already, their likelihood has no say.
+    """
 
     layers: tuple[Layer, ...]
     parameters: int
+    is_judged: bool = False
 
 
 class Comparison(NamedTuple):
@@ -47,6 +51,8 @@ class Evaluable(Protocol):
 
     @property
     def may_be_sparse(self) -> bool: ...
+
+    def afforded(self, evaluations: float) -> int: ...
 
     def evaluate(self, transport: Transport, z: np.ndarray, with_gradient: bool = True) -> Draws: ...
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nsh_pymc._transport import comparison, dependence, message, ridge, warp
+from nsh_pymc._transport import comparison, dependence, message, ridge, scanned, warp
 from nsh_pymc._transport.proposal import AUTOCORRELATION, Evaluable, Proposal, View
 from nsh_pymc._transport.transport import Draws, Transport
 
@@ -22,7 +22,7 @@ class Kind(NamedTuple):
 LEVELS = Kind(message.propose, 8)
 """It comes from the graph, and is tried even where the draws are few or look Gaussian."""
 
-KINDS = [Kind(ridge.propose, 1), Kind(dependence.propose, 3), Kind(warp.propose, 1)]
+KINDS = [Kind(ridge.propose, 1), Kind(scanned.propose, 1), Kind(dependence.propose, 3), Kind(warp.propose, 1)]
 """Those that are learnt from draws, in order from the model's coordinates to the white ones."""
 
 
@@ -35,6 +35,12 @@ def _loss(draws: Draws) -> float:
         x /= sd
         loss += np.linalg.slogdet(x.T @ x / len(x))[1] / 2
     return float(loss) if np.isfinite(loss + draws.gradient.sum()) else np.inf
+
+
+def _has_mixed(draws: Draws) -> bool:
+    """Whether most coordinates move enough between draws for a likelihood to mean anything."""
+    x = draws.moving
+    return bool(np.median(np.mean(np.diff(x, axis=0) ** 2, axis=0) / x.var(0)) > 2 / AUTOCORRELATION)
 
 
 def _proposals(kind: Kind, view: View) -> Iterator[Proposal]:
@@ -52,11 +58,13 @@ def _extended(view: View, kinds: Sequence[Kind]) -> View:
     for kind in kinds:
         for _ in range(kind.most):
             best, most_gain = None, posterior.options.layers.least_gain
-            for layers, parameters in _proposals(kind, view):
+            for layers, parameters, is_judged in _proposals(kind, view):
                 loss = _loss(view.draws) if loss is None else loss
                 white = Transport(layers).whiten(view.draws)
                 new_loss = _loss(white)
                 gain = loss - new_loss - parameters * AUTOCORRELATION / len(white.x)
+                if is_judged and np.isfinite(gain) and not _has_mixed(white):
+                    return View(posterior, Transport(view.transport + layers), white)
                 if gain > most_gain:
                     best = (View(posterior, Transport(view.transport + layers), white), new_loss)
                     most_gain = gain

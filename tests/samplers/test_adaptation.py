@@ -6,7 +6,7 @@ import pytest
 
 import nsh_pymc as nsh
 from nsh_pymc._adaptation import warmup_chains
-from nsh_pymc._adaptation.fitting import WIDENING, misfit
+from nsh_pymc._adaptation.fitting import misfit
 from nsh_pymc._adaptation.lbfgs import maximise
 from nsh_pymc._adaptation.modes import search
 from nsh_pymc._adaptation.separation import separated
@@ -16,7 +16,7 @@ from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
 from nsh_pymc._transport.affine import identity
-from nsh_pymc._transport.affine_fit import from_gradients
+from nsh_pymc._transport.affine_fit import WIDENING, from_gradients
 from nsh_pymc._transport.selection import learnt, structural
 from nsh_pymc._transport.transport import Transport
 
@@ -136,3 +136,24 @@ def test_the_climb_on_a_long_series_ends_at_its_scales_and_not_in_the_neck():
     series = posterior_of(density, Hierarchy(density), False, Guard(), rng)
     found = search(series, labelled(rng.uniform(-1, 1, (4, 3002))), tune=1000)
     assert np.exp(found.first.z[:2]) == pytest.approx([0.7, 1], rel=0.1) and len(found.modes) == 1
+
+
+@np.errstate(all="ignore")
+def test_a_warp_leaves_a_hard_boundary_within_reach():
+    """The draws stop short of it, as those of a slow chain do."""
+    x = labelled(np.random.default_rng(0).uniform(0.02, 0.98, (800, 1)))
+    with pm.Model() as model:
+        pm.Uniform("x", default_transform=None)
+    flat = posterior(model)
+    transport = learnt(structural(flat, flat.evaluate(Transport(), x))).transport
+    assert transport and np.abs(transport.inverse(np.array([[0.0, 0], [1, 0]]))).max() < 3
+
+
+def test_a_start_whose_effects_would_overflow_does_not_strand_the_search():
+    with pm.Model():
+        drift = pm.Exponential("tightness", 1) ** -2
+        walk = pm.GaussianRandomWalk("walk", drift, 0.1, init_dist=pm.Normal.dist(), shape=200)
+        pm.StudentT("y", 5, lam=pm.math.exp(-2 * walk), observed=np.random.default_rng(0).normal(size=200))
+        start = {"tightness": 0.1, "walk": np.zeros(200)}
+        posterior = nsh.sample(100, tune=200, initvals=start, random_seed=0, quiet=True)["posterior"]
+    assert np.abs(posterior["walk"]).max() < 3 and posterior.attrs["warmup_evals"] < 20_000

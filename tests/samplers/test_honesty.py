@@ -49,8 +49,7 @@ def test_hard_targets_are_right_and_quiet(target, name, layer):
         tree = sampler.sample(random_seed=seed, progressbar=False)
         assert not tree["posterior"].attrs["warnings"]
         runs.append(tree["posterior"].to_dataset())
-    # One run in sixteen reaches the growth curve's ridge through a wider component instead.
-    assert sum(layer in run.attrs["transport"] for run in runs) >= len(runs) - (name == "growth curve")
+    assert all(layer in run.attrs["transport"] for run in runs)
     assert honesty.worst_error({"posterior": xr.concat(runs, "chain")}, quantiles) < honesty.LIMIT
     assert not nsh.summary(tree).attrs["warnings"]
 
@@ -161,8 +160,9 @@ def test_an_improper_posterior_is_called_that_on_every_seed(define):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_flat_density_leaks_no_numpy_warning(target):
     sampler, quantiles = target("untransformed uniform")
-    # About one seed in thirty passes the limit here, since ESS is too hopeful beside a hard boundary.
-    assert honesty.worst_error(sampler.sample(random_seed=0, progressbar=False), quantiles) < honesty.LIMIT
+    for seed in range(3):
+        tree = sampler.sample(random_seed=seed, progressbar=False)
+        assert honesty.worst_error(tree, quantiles) < honesty.LIMIT
 
 
 @pytest.mark.filterwarnings("ignore::nsh_pymc.SamplingWarning")

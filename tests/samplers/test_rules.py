@@ -5,6 +5,7 @@ from itertools import islice
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import stats
 
 import nsh_pymc as nsh
 from benchmarks import hard_targets, honesty
@@ -27,6 +28,7 @@ TESTED_BELOW = {
     "redraw",
     "misfit_limits",
     "sparse",
+    "scans",
     "frugality",
 }
 TESTED_WITH_CURES = {"cures", "learning"}
@@ -134,6 +136,17 @@ def test_a_walk_written_as_a_potential_mixes_through_its_neck():
         return tree["sample_stats"]["n_evals"].sum() / nsh.summary(tree, var_names="step")["ess_tail"].item()
 
     assert max(map(evaluations_per_draw, usual)) < 25 < 100 < min(map(evaluations_per_draw, ablated))
+
+
+def test_rates_with_vague_priors_and_no_events_are_warped_exactly():
+    counts = np.random.default_rng(0).poisson(0.7, 20)
+    with pm.Model():
+        pm.Poisson("y", pm.Gamma("rate", 0.03, 0.03, shape=20), observed=counts)
+        usual, ablated = map(list, runs(nsh.compile(), "scans", 2))
+    quantiles = {"rate": stats.gamma(counts + 0.03, scale=1 / 1.03).ppf(honesty.LEVELS[:, None])}
+    assert all(honesty.verdict(tree, quantiles) == "right, silent" for tree in usual)
+    exact, fitted = ([tree["sample_stats"]["misfit"].max() for tree in trees] for trees in (usual, ablated))
+    assert max(exact) < 0.2 < min(fitted)
 
 
 def test_a_dear_posterior_that_is_nearly_gaussian_warms_up_in_600_evaluations():

@@ -92,6 +92,7 @@ def linearised(posterior, rng):
         "shift": (count + 2, n),
     }
     slopes = {name: rng.normal(0, 0.1, shape) for name, shape in shapes.items()}
+    slopes["bounded"] = np.arange(count) % 2
     return Transport(
         [
             layer.following(

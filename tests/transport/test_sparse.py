@@ -15,12 +15,13 @@ from nsh_pymc._drivers.binding import posterior_of
 from nsh_pymc._model.density import Density
 from nsh_pymc._model.structure.levels import Hierarchy
 from nsh_pymc._native.guard import Guard
-from nsh_pymc._transport import message
+from nsh_pymc._transport import forms, message
 from nsh_pymc._transport.banded import Banded
 from nsh_pymc._transport.conditional import new_work
 from nsh_pymc._transport.proposal import Comparison, View
 from nsh_pymc._transport.sparse import linearised_fit
 from nsh_pymc._transport.sparse.cholesky import factor_of, semidefinite
+from nsh_pymc._transport.sparse.fixed import Fixed
 from nsh_pymc._transport.sparse.pattern import ordered
 from nsh_pymc._transport.transport import Transport
 
@@ -89,6 +90,61 @@ def test_a_banded_layer_that_a_release_pickled_is_the_same_map():
     old = pickle.loads(pickle.dumps(Banded(0, level.prior, sent, new_work(level.prior, sent))))
     white = Transport([message.rebound(old, [level])]).whiten(view.draws)
     np.testing.assert_allclose(white.gradient[:, 2:], -white.moving[:, 2:], atol=1e-9)
+
+
+def test_a_fixed_factor_that_was_pickled_opens_as_the_same_map_at_its_centre():
+    _, pattern = ordered(sparse.eye_array(2, k=1))
+    places, others, slopes = np.array([1, 2]), np.array([0]), np.array([[0.3, -0.2]])
+    fields = (
+        places,
+        pattern,
+        np.array([0.5, 2, 1]),
+        0.0,
+        np.ones(2),
+        others,
+        np.zeros(1),
+        slopes,
+        slopes,
+        None,
+    )
+    x = Transport([Fixed(*fields)]).forward(np.array([[0.0, 3, 1, 0], [1e-4, 0, 0, 0]]))
+    np.testing.assert_allclose(x[:, 1:3] - 1, [[0.5, 2], [3.5e-5, -4e-5]], rtol=1e-3)
+
+
+def waves(x, count):
+    return np.sin(np.outer(x + 1.5, np.arange(1, count + 1)) * np.pi / 4)
+
+
+def spectrum(scale, count):
+    return scale / (1 + (np.arange(count) / 6) ** 2) ** 1.5
+
+
+def test_effects_that_are_all_coupled_get_a_factor_with_few_entries():
+    with pm.Model() as model:
+        curve = waves(np.linspace(0, 1, 100), 300) @ (spectrum(1, 300) * pm.Normal("weights", shape=300))
+        pm.Normal("y", curve, 0.1, observed=np.zeros(100))
+    view = forms.linearised(view_of(model))
+    z = np.pad(np.random.default_rng(0).normal(size=(50, 300)), [(0, 0), (0, 1)])
+    errors = view.posterior.evaluate(view.transport, z).gradient + z[:, :-1]
+    assert view.transport[0].factor.size < 300**2 / 20 and errors.var(0).sum() < 3
+
+
+def test_a_factor_model_s_scores_say_nothing_of_its_loadings_once_standardised():
+    """With the factor held still, they pin the loadings to a fraction of their range."""
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        slope = pm.Normal("slope", 0.6, 0.1)
+        scores = pm.Normal("scores", shape=(400, 2))
+        pm.Normal("y", scores[:, 0] + slope * scores[:, 1], 0.3, observed=rng.normal(0, 1.2, 400))
+    x = np.column_stack([rng.normal(0.6, 0.05, 40), rng.normal(0, 0.7, (40, 800)), np.zeros(40)])
+    posterior = view_of(model).posterior
+    [layer] = forms.linearised(View(posterior, Transport(), posterior.evaluate(Transport(), x))).transport
+    z = np.column_stack([np.full(200, x[:, 0].mean()), rng.normal(size=(200, 800)), np.zeros(200)])
+    still = layer.following(
+        **{name: getattr(layer.slopes, name)[:0] for name in ("outer", "inner", "entries")}
+    )
+    left, whole = (posterior.evaluate(Transport([own]), z).gradient[:, 0].var() for own in (layer, still))
+    assert left < whole / 100
 
 
 def only(monkeypatch, form):
@@ -172,7 +228,23 @@ def test_a_smooth_field_matches_its_exact_moments(monkeypatch):
     assert_exact(tree, ["tau", "field"], "linearised sparse", moments)
 
 
-def test_weak_beta_effects_match_the_conjugate_answer():
+def test_a_curve_of_many_waves_matches_its_exact_moments():
+    rng, x = np.random.default_rng(4), np.linspace(0, 1, 200)
+    basis, y = waves(x, 150), np.sin(9 * x) + rng.normal(0, 0.1, 200)
+    with pm.Model():
+        sd = spectrum(pm.LogNormal("scale", -1, 0.5), 150)
+        weights = pm.Deterministic("weights", sd * pm.Normal("raw", shape=150))
+        pm.Normal("y", basis @ weights, 0.1, observed=y)
+        tree = nsh.sample(random_seed=0)
+    grid = np.linspace(0.2, 5, 100)
+    log_prior = stats.lognorm(0.5, scale=np.exp(-1)).logpdf(grid)
+    moments = gaussian_moments(grid, log_prior, lambda s: np.diag(spectrum(s, 150) ** 2), basis, 0.1, y)
+    assert_exact(tree, ["scale", "weights"], "linearised", moments)
+
+
+@pytest.mark.parametrize("form", ["joint", "linearised"])
+def test_weak_beta_effects_match_the_conjugate_answer(form, monkeypatch):
+    only(monkeypatch, form)
     successes = np.random.default_rng(3).binomial(30, 0.3, 80)
     with pm.Model():
         size = pt.exp(pm.Normal("log_size", 5, 1))
@@ -182,4 +254,4 @@ def test_weak_beta_effects_match_the_conjugate_answer():
     a, b = 0.3 * np.exp(grid)[:, None], 0.7 * np.exp(grid)[:, None]
     log_weights = stats.norm(5, 1).logpdf(grid) + stats.betabinom(30, a, b).logpmf(successes).sum(1)
     moments = exact_moments(grid, log_weights, *stats.beta(a + successes, b + 30 - successes).stats())
-    assert_exact(tree, ["log_size", "p"], "joint", moments)
+    assert_exact(tree, ["log_size", "p"], form, moments)

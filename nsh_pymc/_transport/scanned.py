@@ -13,7 +13,7 @@ from scipy.stats import norm, skew
 
 from nsh_pymc._transport import warp
 from nsh_pymc._transport.proposal import Proposal, View
-from nsh_pymc._transport.sparse.sparsity import spread
+from nsh_pymc._transport.sparse.sparsity import evenly, spread
 from nsh_pymc._transport.transport import Draws, Transport
 
 _SKEWED = 1.0  # Half of an exponential law's skewness.
@@ -23,6 +23,7 @@ _ROUNDS, _POINTS = 4, 24  # Each round after the first finds a cliff about five 
 _REACH = 7.0  # The first goes to the sinh of this in sds, or about 500, since the draws may not have mixed.
 _SPAN = 3.7  # The normal scores over which the density is matched.
 _ATYPICAL = 1.0  # In nats: how far the draws' mean log density may fall short of the scan's own.
+_CONTEXTS, _MARGIN = 12, 2.0  # Draws at which a cliff is felt; and its sds that one white unit must span.
 _FLOOR = 30.0  # In nats below the highest point: where there is no mass to speak of.
 _SCORES = np.linspace(-_SPAN, _SPAN, warp.KNOTS)
 
@@ -56,6 +57,15 @@ def _scan(view: View, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return t, relative
 
 
+def _wander(view: View, coordinates: np.ndarray, cliffs: np.ndarray) -> np.ndarray:
+    """The sd of each cliff's place as the other coordinates move, in the lengths that steepen it e-fold."""
+    rows = np.repeat(evenly(view.draws.x, _CONTEXTS)[:, None], len(coordinates), axis=1)
+    own = slice(None), np.arange(len(coordinates)), coordinates
+    rows[own] = cliffs
+    gradient = view.posterior.evaluate(view.transport, np.concatenate(rows)).gradient
+    return np.nan_to_num(np.log(np.abs(gradient.reshape(*rows.shape[:2], -1)[own])).std(0))
+
+
 def propose(view: View) -> Iterator[Proposal]:
     """For the elements of a variable with a skewed, stiff one, if their draws are typical of their scans.
 
@@ -76,11 +86,16 @@ def propose(view: View) -> Iterator[Proposal]:
         return np.array([np.interp(*own) for own in zip(points, t, logp, strict=True)])
 
     typical = np.average(logp[:, 1:] + logp[:, :-1], 1, masses) / 2
-    if not (is_kept := at(x[:, chosen].T).mean(1) > typical - _ATYPICAL).any():
+    log_slope = norm.logpdf(_SCORES) - at(knots)
+    cliffs = np.arange(len(chosen)), log_slope.argmin(1)
+    is_kept = at(x[:, chosen].T).mean(1) > typical - _ATYPICAL
+    if not is_kept.any():
         return
-    chosen, knots, log_slope = chosen[is_kept], knots[is_kept], (norm.logpdf(_SCORES) - at(knots))[is_kept]
     # It is held at the cliff, since the small errors of a long tail add up.
-    offsets = knots - warp.warp(chosen, _SPAN, np.zeros(len(chosen)), log_slope).value[:, 1:]
-    layer = warp.warp(chosen, _SPAN, offsets[range(len(chosen)), log_slope.argmin(1)], log_slope)
+    medians = (knots - warp.warp(chosen, _SPAN, np.zeros(len(chosen)), log_slope).value[:, 1:])[cliffs]
+    # One that wanders is met less flatly, or else the mass that is sometimes beyond it would be out of reach.
+    least = log_slope[cliffs] + np.log(np.maximum(_MARGIN * _wander(view, chosen, knots[cliffs]), 1))
+    log_slope = np.maximum(log_slope, least[:, None])
+    layer = warp.warp(chosen := chosen[is_kept], _SPAN, medians[is_kept], log_slope[is_kept])
     if np.log(_stiffness(Transport([layer]).whiten(view.draws)) / stiffness)[chosen].sum() < 0:
         yield Proposal((layer,), parameters=0, is_judged=True)

@@ -15,6 +15,7 @@ from nsh_pymc._transport.mixture import components, labelled, mixture
 from nsh_pymc._transport.transport import Draws, Transport, join
 
 _SLOW = 0.9  # At this lag-1 correlation, the third window is worth only twenty draws.
+_BRISK = 0.5  # And at this, over a hundred.
 _ROWS_FOR_LAYERS = 150  # Fewer draws cannot show skew or curvature.
 # A misfit, over 1 + √d, that no usable fit has. The chains have left the place where the forms were compared.
 _MOVED_ON = 1.5
@@ -82,6 +83,16 @@ class Warmup(NamedTuple):
         return self.white.x.reshape(WARMUP_CHAINS, -1, self.white.x.shape[1])[:, -1].copy()
 
 
+def _keeps_its_factor(posterior: Posterior, old: Warmup, held_out: float) -> bool:
+    """Measuring a linearised factor can cost more than a window, so a dear one stays while it fits."""
+    return (
+        posterior.comparison.forms == ("linearised",)
+        and forms.is_sparse(old.transport)
+        and held_out < posterior.options.warmup.no_dear_progress * old.misfit()
+        and fitting.is_dear(posterior, old.transport)
+    )
+
+
 def absorb(
     posterior: Posterior, old: Warmup, pilot: Draws, reparametrize: bool, early: bool = False
 ) -> Warmup:
@@ -100,15 +111,8 @@ def absorb(
     layers = "structural" if is_plain or is_swept or len(pilot.x) < _ROWS_FOR_LAYERS else "all"
     if held_out > _MOVED_ON * (1 + np.sqrt(posterior.d)):
         posterior.reopen_comparison()
-    has_held = held_out < posterior.options.warmup.no_dear_progress * old.misfit()
-    has_held &= len(posterior.comparison.forms) == 1
-    if (
-        layers == "all"
-        and has_held
-        and forms.is_sparse(old.transport)
-        and fitting.is_dear(posterior, old.transport)
-    ):
-        layers = "learnt"  # Measuring a sparse factor again can cost more than the window did.
+    if layers == "all" and _keeps_its_factor(posterior, old, held_out):
+        layers = "learnt"
     widening = EARLY_WIDENING if early else old.widening
     may_be_sparse = posterior.may_be_sparse and (forms.is_sparse(old.transport) or not is_plain)
     transport, white = fitting.refit(
@@ -186,27 +190,28 @@ def _with_separate_chains(posterior: Posterior, warmup: Warmup) -> Warmup:
     return warmup._replace(transport=transport, pilot=pilot, white=white, modes=count, held_out_misfit=np.inf)
 
 
-def _is_finished(posterior: Posterior, warmup: Warmup, index: int) -> bool:
+def _is_finished(posterior: Posterior, warmup: Warmup, index: int, promised: float) -> bool:
     """Whether another window would cost more than it could save, and the chains move well enough to tell.
 
-    What a window can save goes as the misfit's square, and what it costs as its length.
+    What a window can save goes as the misfit's square, and what it costs as its length. `promised` is the
+    misfit of the fit before, on its own draws.
     """
     options, x = posterior.options.warmup, warmup.white.moving
+    jumps = np.diff(x.reshape(WARMUP_CHAINS, -1, posterior.d), axis=1)
+    lag1 = 1 - np.min(np.mean(jumps**2, axis=(0, 1)) / (2 * x.var(0)))
     enough = options.near_gaussian * np.sqrt(options.windows[index] / options.windows[1])
     if index > 1:
-        is_dear = fitting.is_dear(posterior, warmup.transport)
-        enough = max(enough, (options.no_dear_progress if is_dear else options.no_progress) * warmup.misfit())
-    if not (index > 0 and warmup.held_out_misfit < enough):
-        return False
-    jumps = np.diff(x.reshape(WARMUP_CHAINS, -1, posterior.d), axis=1)
-    return bool((np.mean(jumps**2, axis=(0, 1)) > 2 * (1 - _SLOW) * x.var(0)).all())
+        enough = max(enough, options.no_progress * warmup.misfit())
+        if lag1 < _BRISK and fitting.is_dear(posterior, warmup.transport):  # Slow chains would need a cure.
+            enough = max(enough, options.no_dear_progress * min(warmup.misfit(), promised))
+    return bool(index > 0 and warmup.held_out_misfit < enough and lag1 < _SLOW)
 
 
 def _windows(posterior: Posterior, warmup: Warmup, request: Request) -> Warmup:
     options = posterior.options.warmup
     for index, (share, depth) in enumerate(zip(options.windows, options.depths, strict=True)):
         posterior.monitor.phase(f"Warming up, window {index + 1}")
-        length = request.length(share)
+        length, promised = request.length(share), warmup.misfit()
         warmup = _window(posterior, warmup, length, depth, request.reparametrize, early=index == 0)
         if warmup.runaway:
             break
@@ -214,7 +219,7 @@ def _windows(posterior: Posterior, warmup: Warmup, request: Request) -> Warmup:
             continue
         if request.may_jump and index > 1 and components(warmup.transport) == 1:
             warmup = _with_separate_chains(posterior, warmup)
-        if _is_finished(posterior, warmup, index):
+        if _is_finished(posterior, warmup, index, promised):
             break
     return warmup
 

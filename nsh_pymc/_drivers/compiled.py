@@ -98,6 +98,8 @@ class Sampler:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._read(pickle.loads(state["model"]), state["rewrites"])
         self._for_reuse, self._last = True, state["last"]
+        if self._last:
+            self._hierarchy = Hierarchy(self._density, self._last.tuning.choice.transport)
 
     @takes_pymc_keywords
     def sample(

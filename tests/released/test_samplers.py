@@ -30,3 +30,14 @@ def test_a_model_of_labels_alone(samplers):
     assert samplers["labels"].sample(**QUIET)["posterior"]["on"].mean() == pytest.approx(
         expit(0.5), abs=0.035
     )
+
+
+def test_a_latent_process_keeps_the_layer_that_it_was_tuned_with(monkeypatch):
+    x = np.linspace(0, 20, 34)
+    with pm.Model() as model, monkeypatch.context() as patch:
+        patch.setattr("nsh_pymc._model.structure.levels._MOST_ORDER", 128)
+        kernel = pm.LogNormal("height", 0, 0.2) * pm.gp.cov.Matern12(1, 2.0)
+        pm.Normal("y", pm.gp.Latent(cov_func=kernel).prior("f", x[:, None]), 0.5, observed=np.sin(x))
+        (sampler := nsh.compile(model)).sample(10, tune=100, random_seed=0, quiet=True)
+    posterior = pickle.loads(pickle.dumps(sampler)).sample(50, **QUIET)["posterior"]
+    assert "joint" in posterior.attrs["transport"] and not posterior.attrs["retuned"]

@@ -1,5 +1,6 @@
 """Effects, sorted into levels, each with a compiled function for its prior."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,9 @@ from nsh_pymc._native.target import Function
 from nsh_pymc._transport.effects import ONE, ZERO, Group, Level, Prior
 
 _CONSTANTS = np.array([0.0, 1.0])
+# Of a factor that multiplies standard noise. A layer's work grows as its cube, so beyond this a linearised
+# one is quicker, and such effects have no neck for that to fail in. Release 0.1.0 read larger ones.
+_MOST_ORDER, _RELEASED_ORDER = 32, 128
 
 
 def _coordinates(density: Density, variable: Variable) -> np.ndarray:
@@ -75,18 +79,26 @@ def _level(density: Density, members: dict[Any, tuple[Effects, Slots]]) -> tuple
 
 
 class Hierarchy:
-    """The levels of a density's effects, read and compiled at first use."""
+    """The levels of a density's effects, read and compiled at first use.
 
-    def __init__(self, density: Density) -> None:
-        self._density = density
+    They include those that the layers of an earlier `transport` read, whatever their order.
+    """
+
+    def __init__(self, density: Density, transport: Sequence[Any] = ()) -> None:
+        priors = (layer.prior for layer in transport if hasattr(layer, "prior"))
+        read = (prior.innovation.shape[1] for prior in priors if (prior.innovation[:, -1] != ZERO).any())
+        self._density, self._most_order = density, max([_MOST_ORDER, *read])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_density": self._density}
+        return {"_density": self._density, "_most_order": self._most_order}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_most_order": _RELEASED_ORDER} | state)
 
     @cached_property
     def _levels(self) -> list[tuple[Native, Level]]:
         density, model = self._density, self._density.model
-        reader, clients, found = Reader(density), clients_of(model), {}
+        reader, clients, found = Reader(density, self._most_order), clients_of(model), {}
         for value in density.moving:
             rv, slots = model.values_to_rvs[value], Slots(reader, len(_CONSTANTS))
             if np.prod(density.shapes[value.name]) and (effects := read_effects(reader, clients, slots, rv)):

@@ -20,10 +20,6 @@ from pytensor.tensor.variable import TensorVariable
 from nsh_pymc._model.mixed.gates import gate_of
 from nsh_pymc._model.structure.slots import Reader
 
-# The order of a factor that is read. A layer's work grows as its cube, so beyond this a linearised one is
-# quicker, and effects that are not centred have no neck for that to fail in.
-_MOST_ORDER = 32
-
 Clients = dict[Any, list[Any]]
 
 
@@ -72,7 +68,7 @@ def _factor(reader: Reader, rv: TensorVariable, matrix: TensorVariable) -> Any:
     if matrix.ndim != 2 or not (parents := reader.parents(matrix)) or rv in parents:
         return None
     values = reader.values(matrix)
-    square = values.shape[1] == values.shape[2] <= _MOST_ORDER
+    square = values.shape[1] == values.shape[2] <= reader.most_order
     return (
         matrix if square and not np.triu(values, 1).any() and (values.diagonal(0, 1, 2) > 0).all() else None
     )

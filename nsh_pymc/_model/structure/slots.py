@@ -12,10 +12,13 @@ from nsh_pymc._model.density import Density
 
 
 class Reader:
-    """Evaluates parts of a model's graph once, without compiling, at two points on either side of 0."""
+    """Evaluates parts of a model's graph once, without compiling, at two points on either side of 0.
 
-    def __init__(self, density: Density) -> None:
-        self.model, self.shapes = density.model, density.shapes
+    A factor that multiplies standard noise is read only up to the `most_order`.
+    """
+
+    def __init__(self, density: Density, most_order: int) -> None:
+        self.model, self.shapes, self.most_order = density.model, density.shapes, most_order
         points = (density.unflatten(x, density.variables) for x in density.trial_points())
         self._points = [dict(zip(density.variables, point.values(), strict=True)) for point in points]
         self._free = set(self.model.free_RVs)

@@ -50,6 +50,11 @@ def large_frame(x):
     return pt.cumsum(pt.sin(x[np.arange(700) % 40]))[::7].sum()
 
 
+def factored(x):
+    """Its gradient calls a routine that no value does."""
+    return pt.linalg.cholesky(x[np.arange(400).reshape(20, 20) % 37]).sum()
+
+
 def texts(target, functions):
     """The module for each function and the size of its gradient."""
     x, found = pt.tensor(shape=(40,)), []
@@ -91,7 +96,7 @@ def undefined(code):
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_every_symbol_is_accounted_for(platform):
     target, used = PLATFORMS[platform], set()
-    every, large = modules = texts(target, [(everything, None), (large_frame, 40)])
+    every, large, _ = modules = texts(target, [(everything, None), (large_frame, 40), (factored, 40)])
     assert "atomicrmw" in every and "atomicrmw" not in large  # Memory from the arenas, and from the stack.
     for text in modules:
         module, emitter = lowered(text, target)
